@@ -1,0 +1,34 @@
+"""Fast training of graph recommenders."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fastgcl import ops as ops
+    from fastgcl.data import Dataset as Dataset
+    from fastgcl.graph import Graph as Graph
+    from fastgcl.models import *  # noqa: F403
+    from fastgcl.training import *  # noqa: F403
+
+# Searched in this order on first use, so that importing the package does not import torch.
+_EXPORTERS = ("graph", "data", "models", "training")
+_SUBMODULES = (*_EXPORTERS, "ops", "backends")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"fastgcl.{name}")
+    if name == "__all__":
+        return ["ops", *(export for module in _EXPORTERS for export in import_module(f"fastgcl.{module}").__all__)]
+    if not name.startswith("_") and name != "cli":
+        for exporter in _EXPORTERS:
+            module = import_module(f"fastgcl.{exporter}")
+            if name in module.__all__:
+                return getattr(module, name)
+    raise AttributeError(f"module 'fastgcl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__getattr__("__all__")})

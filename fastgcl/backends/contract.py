@@ -1,0 +1,110 @@
+"""What a backend provides: a few kernels with no checks and no autograd. ``fastgcl.ops`` adds both.
+
+A backend is a module that defines some of the functions of ``Kernels``. Its arguments are contiguous, on one
+device and in range. Dense operands are float32 unless stated, ids are int64 and masks are bool. A seed is an
+int64 scalar tensor on the same device, so that a captured graph reads its current value. GPU kernels never
+wait for the device, and their output shapes depend on input shapes alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from fastgcl.graph import Graph
+
+
+@dataclass(frozen=True)
+class Noise:
+    """View v of a finished row gains ``eps[v] · sign(row) ⊙ r/‖r‖``, with r keyed on (seed, v, hop, row, column).
+
+    The operand holds the columns from ``first_column`` on, of a table ``width`` wide; the norm is over all ``width``.
+    """
+
+    eps: tuple[float, ...]
+    seed: Tensor
+    hop: int
+    first_column: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Keep a position if its draw is at least ``rng.threshold(rate)``, and scale it by ``1 / (1 - rate)``.
+
+    An edge is keyed on (seed, hop, row, column); ``transposed`` swaps the last two, for the backward pass.
+    """
+
+    rate: float
+    seed: Tensor
+    hop: int
+    transposed: bool = False
+
+
+@dataclass(frozen=True)
+class AdamState:
+    """One parameter's moments. ``step`` (int64, 1 for the first update) and ``lr`` (float32) are scalar tensors."""
+
+    mean: Tensor
+    square: Tensor
+    step: Tensor
+    lr: Tensor
+    betas: tuple[float, float]
+    eps: float
+
+
+class Kernels(Protocol):
+    def product(
+        self,
+        graph: Graph,
+        x: Tensor,
+        *,
+        needed: Tensor | None = None,
+        live: Tensor | None = None,
+        noise: Noise | None = None,
+        dropout: Dropout | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """``graph @ x[v]`` plus noise, for each view: ``[views, columns, d]`` to ``[views, rows, d]``.
+
+        An ``x`` of one view is shared by all the views of ``noise``. ``x`` and the result, of ``dtype``, are each
+        float32 or bfloat16; sums are float32. Only the result's rows in ``needed`` ``[rows]`` are defined. Rows of
+        ``x`` outside ``live`` ``[columns]`` count as zero and may hold anything, NaN included.
+        """
+
+    def gather(self, tables: Sequence[Tensor], weights: Sequence[float], rows: Tensor) -> Tensor:
+        """``Σ weights[i] · tables[i][rows]`` in float32, ``[len(rows), d]``. Each table is float32 or bfloat16."""
+
+    def scatter_add(self, table: Tensor, rows: Tensor, values: Tensor, weight: float) -> None:
+        """``table[rows[i]] += weight · values[i]`` in a fixed order. Rows repeat; the table may be bfloat16."""
+
+    def drop_messages(self, x: Tensor, dropout: Dropout, first_column: int) -> None:
+        """Element-wise dropout in place on ``[views, rows, d]``, float32 or bfloat16. Views share the mask."""
+
+    def info_nce(
+        self, a: Tensor, b: Tensor, temperature: float, mask: Tensor | None, gradients: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss over ``[B, d]`` rows and its gradients to ``a`` and ``b``, which are ``[0, d]`` if not asked for.
+
+        Rows outside ``mask`` take no part, as anchors or as negatives, and get zero gradient. No rows give loss 0.
+        """
+
+    def candidate_scores(self, query: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
+        """``query[b] · table[candidates[b, m]]`` as ``[B, M]``. Equal rows score equally. The table may be bfloat16."""
+
+    def topk(
+        self, users: Tensor, items: Tensor, k: int, exclude: Graph | None, rows: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Each user's k best inner products and their items, both ``[users, k]``, without storing users × items.
+
+        User i skips the items in row ``rows[i]`` of ``exclude``, or in row i without ``rows``. Ties go to the lower
+        item. A NaN or -inf score is never chosen, and spare places hold score -inf and item -1.
+        """
+
+    def sample_negatives(self, seen: Graph, users: Tensor, count: int, seed: Tensor) -> Tensor:
+        """``[len(users), count]`` columns outside each user's row of ``seen``, as csrc/common/sample.h draws them."""
+
+    def adam(self, parameter: Tensor, gradient: Tensor, state: AdamState) -> None:
+        """One update of the parameter and its moments, in place."""
