@@ -1,0 +1,50 @@
+"""The flags that say how to read and prepare data, shared by every command that takes data."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastgcl.data import Dataset
+
+
+def add_data_options(parser: ArgumentParser) -> None:
+    """Every flag defaults to None, which leaves the choice to ``Dataset.load``."""
+    add = parser.add_argument_group("reading data").add_argument
+    add("--format", help="csv, tsv, parquet, movielens, pairs or lists (default: told from the file)")
+    add("--encoding", help="of text files, such as cp1252 or utf-16 (default: UTF-8)")
+    add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
+    add("--user-col", metavar="COLUMN", help="the users' column: a name, or a number from 1")
+    add("--item-col", metavar="COLUMN", help="the items' column")
+    add("--rating-col", metavar="COLUMN", help="the ratings' column, or 'none' to ignore ratings")
+    add("--time-col", metavar="COLUMN", help="the times' column")
+    add("--time-format", metavar="PATTERN", help="such as %%d/%%m/%%Y (default: numbers or ISO 8601)")
+    add("--trust", metavar="FILE", help="social relations, 'user friend [weight]' (default: the folder's trust.*)")
+    add("--mutual", action="store_true", default=None, help="read each relation in both directions")
+
+    add = parser.add_argument_group("preparing data").add_argument
+    add("--min-rating", type=float, metavar="R", help="keep ratings of at least R (default: above 0)")
+    add("--k-core", type=int, metavar="K", help="drop users and items until each has K train pairs")
+    add("--split", help="split one file: random, time (one cut for all) or last (each user's latest)")
+    add("--valid-share", type=float, metavar="SHARE", help="what --split gives to valid (default: 0.1)")
+    add("--test-share", type=float, metavar="SHARE", help="what --split gives to test (default: 0.1)")
+
+
+def given_options(args: Namespace) -> dict[str, Any]:
+    """The keywords for ``Dataset.load`` that the command line sets, with the command's ``--seed`` if it has one."""
+    from fastgcl.data.options import Options
+
+    return {name: getattr(args, name) for name in Options.names() if getattr(args, name, None) is not None}
+
+
+def load_data(source: str | None, args: Namespace) -> Dataset:
+    """The data that the flags describe. With no source it is the generated set, the same whatever the seed."""
+    from fastgcl.data import Dataset
+
+    options = given_options(args)
+    if source is not None:
+        return Dataset.load(source, **options)
+    if flags := [f"--{name.replace('_', '-')}" for name in options if name != "seed"]:
+        raise ValueError(f"{', '.join(flags)} cannot apply to the generated data set; add --data PATH")
+    return Dataset.generate(social=True)

@@ -1,0 +1,8 @@
+"""Interactions in, a ``Dataset`` out: readers, id maps, splits, named and generated data sets, batches."""
+
+from fastgcl.data.batch import Batch, Batches
+from fastgcl.data.dataset import Dataset
+from fastgcl.data.ids import IdMap
+from fastgcl.data.notes import Note, Notes
+
+__all__ = ["Batch", "Batches", "Dataset", "IdMap", "Note", "Notes"]

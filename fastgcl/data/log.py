@@ -1,0 +1,109 @@
+"""One file's interactions or relations, before they meet the other files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastgcl.data.ids import IdMap, as_text
+from fastgcl.data.notes import Note, Notes
+
+
+@dataclass(frozen=True)
+class Column:
+    """Row r holds ``values[codes[r]]``. Text is hashed once, and all later work is on the codes or the values."""
+
+    values: pa.Array
+    codes: np.ndarray  # int32 [rows]
+
+    @classmethod
+    def of(cls, cells: pa.Array | pa.ChunkedArray) -> Column:
+        """Encode text cells. A null becomes the empty text."""
+        encoded = pc.dictionary_encode(cells, null_encoding="encode")
+        chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
+        if not len(encoded):
+            return cls(pa.array([], pa.large_string()), np.zeros(0, np.int32))
+        values = chunks[-1].dictionary.cast(pa.large_string()).fill_null("")
+        return cls(values, np.concatenate([chunk.indices.to_numpy() for chunk in chunks]))
+
+    def __getitem__(self, rows: Any) -> Column:
+        return Column(self.values, self.codes[rows])
+
+    def at(self, row: int) -> str:
+        return self.values[self.codes[row]].as_py()
+
+    def where(self, flags: pa.Array) -> np.ndarray:
+        """Spread one flag a value over the rows: bool ``[rows]``."""
+        per_value = flags.to_numpy(zero_copy_only=False)
+        return per_value[self.codes] if per_value.any() else np.zeros(len(self.codes), dtype=bool)
+
+    def equals(self, text: str) -> np.ndarray:
+        return self.where(pc.equal(self.values, text))
+
+    def used(self) -> np.ndarray:
+        """Which values some row holds: bool ``[values]``."""
+        flags = np.zeros(len(self.values), dtype=bool)
+        flags[self.codes] = True
+        return flags
+
+
+@dataclass(frozen=True)
+class Log:
+    """Pairs in file order. In a trust file, the items are the friends."""
+
+    name: str
+    users: Column
+    items: Column
+    times: np.ndarray | None = None  # [rows], read only for a split that needs them
+    idle_users: pa.Array | None = None  # declared by the file, though they may have no pair
+    idle_items: pa.Array | None = None
+    format: str = "pairs"
+    columns: dict[str, str] = field(default_factory=dict)  # role -> the column that plays it
+    ignored: tuple[str, ...] = ()
+    rows: int = 0  # as read, before any was skipped
+    notes: Notes = field(default_factory=Notes)
+
+    @classmethod
+    def of_pairs(cls, name: str, pairs: Iterable[Sequence[str | int]]) -> Log:
+        rows = list(pairs)
+        for row in rows:
+            if isinstance(row, str) or not hasattr(row, "__len__") or len(row) != 2:
+                raise ValueError(f"{name} holds {row!r}, but each entry must be a pair of ids")
+        users, items = (Column.of(pa.array([as_text(row[side]) for row in rows], pa.string())) for side in (0, 1))
+        return cls(name, users, items, rows=len(rows))
+
+    def __len__(self) -> int:
+        return len(self.users.codes)
+
+    def noting(self, *notes: Note) -> Log:
+        return replace(self, notes=self.notes.plus(*notes))
+
+
+def number(kind: str, columns: Sequence[Column], idle: Sequence[pa.Array | None]) -> tuple[IdMap, list[np.ndarray]]:
+    """One map for the ids that these columns use, and each column as positions in it, int32 ``[rows]``.
+
+    Shorter ids come first, then lower bytes. So numbers keep their order, and the order of rows does not matter.
+    """
+    used = [column.used() for column in columns]
+    parts = [column.values.filter(flags) for column, flags in zip(columns, used, strict=True)]
+    text = pa.concat_arrays(parts + [ids.cast(pa.large_string()) for ids in idle if ids is not None])
+    order = pc.sort_indices(
+        pa.table({"length": pc.binary_length(text), "text": text}), [("length", "ascending"), ("text", "ascending")]
+    )
+    text = text.take(order)
+    first = np.ones(len(text), dtype=bool)
+    first[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)
+    positions = np.empty(len(text), dtype=np.int32)
+    positions[order.to_numpy()] = np.cumsum(first) - 1
+    numbered, start = [], 0
+    for column, flags, part in zip(columns, used, parts, strict=True):
+        of_value = np.zeros(len(flags), dtype=np.int32)
+        of_value[flags] = positions[start : start + len(part)]
+        numbered.append(of_value[column.codes])
+        start += len(part)
+    return IdMap.of_distinct(text.filter(first), kind), numbered

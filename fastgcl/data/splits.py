@@ -1,0 +1,54 @@
+"""Which pairs of a graph go to train, valid and test. Each split gives one label an entry, int8 ``[nnz]``."""
+
+import numpy as np
+
+from fastgcl import checks
+from fastgcl.graph import Graph
+
+TRAIN, VALID, TEST = 0, 1, 2
+
+
+def check_shares(valid: float, test: float) -> None:
+    if checks.share("the valid share", valid) + checks.share("the test share", test) >= 1:
+        raise ValueError(f"the valid share is {valid} and the test share {test}, but together they must be below 1")
+
+
+def at_random(graph: Graph, valid: float, test: float, seed: int) -> np.ndarray:
+    """Shares of all pairs, as far as every user can keep one. The test pairs do not depend on ``valid``."""
+    random = np.random.default_rng(seed)
+    degrees = graph.degrees().numpy()
+    active = degrees > 0
+    free = np.ones(graph.nnz, dtype=bool)
+    free[graph.indptr.numpy()[:-1][active] + random.integers(degrees[active])] = False
+    order = np.flatnonzero(free)
+    random.shuffle(order)
+    return _deal(order, graph.nnz, valid, test)
+
+
+def by_time(times: np.ndarray, valid: float, test: float, seed: int) -> np.ndarray:
+    """The latest pairs of the whole log are test and the ones before them valid. The seed breaks ties."""
+    return _deal(_oldest_first(times, seed)[:0:-1], len(times), valid, test)
+
+
+def last_out(graph: Graph, times: np.ndarray, valid: bool, test: bool, seed: int) -> np.ndarray:
+    """Each user's latest pair is test and the one before it valid, as far as the user can keep one."""
+    order = _oldest_first(times, seed)
+    order = order[np.argsort(graph.pairs()[0].numpy()[order], kind="stable")]
+    ends, degrees = graph.indptr.numpy()[1:], graph.degrees().numpy()
+    labels = np.full(graph.nnz, TRAIN, dtype=np.int8)
+    for back, label in enumerate([TEST] * test + [VALID] * valid, start=1):
+        labels[order[ends[degrees > back] - back]] = label
+    return labels
+
+
+def _oldest_first(times: np.ndarray, seed: int) -> np.ndarray:
+    shuffled = np.random.default_rng(seed).permutation(len(times))
+    return shuffled[np.argsort(times[shuffled], kind="stable")]
+
+
+def _deal(order: np.ndarray, pairs: int, valid: float, test: float) -> np.ndarray:
+    tests, valids = (max(1, round(share * pairs)) if share else 0 for share in (test, valid))
+    labels = np.full(pairs, TRAIN, dtype=np.int8)
+    labels[order[:tests]] = TEST
+    labels[order[tests : tests + valids]] = VALID
+    return labels
