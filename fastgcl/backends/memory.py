@@ -1,0 +1,61 @@
+"""Large CPU tensors on huge pages, reused from step to step.
+
+A fresh table-sized tensor costs one page fault per 4 kB, and reading its rows at random misses the TLB. Both cost
+about as much as the sparse product itself.
+"""
+
+import math
+import mmap
+import sys
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_HUGE_PAGE = 2 << 20
+
+# Blocks whose tensors are gone. The oldest fall out, so idle memory stays bounded.
+_idle: deque[mmap.mmap] = deque(maxlen=8)
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < _HUGE_PAGE or sys.platform != "linux" or _tracing():
+        return torch.empty(shape, dtype=dtype, device=device)
+    block = _block(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
+    array = np.frombuffer(block, np.uint8, size)
+    weakref.finalize(array, _idle.append, block).atexit = False
+    return torch.empty(0, dtype=dtype).set_(torch.from_numpy(array).untyped_storage(), 0, tuple(shape))
+
+
+def empty_like(x: Tensor) -> Tensor:
+    return empty(x.shape, x.dtype, x.device)
+
+
+def release() -> None:
+    """Give the idle blocks back to the system."""
+    _idle.clear()
+
+
+def _tracing() -> bool:
+    return type(torch.empty(0)) is not Tensor
+
+
+def _block(size: int) -> mmap.mmap:
+    # The most recent block is the likeliest to be in the cache.
+    for block in reversed(_idle.copy()):
+        if len(block) == size:
+            with suppress(ValueError):  # another thread took it
+                _idle.remove(block)
+                return block
+    try:
+        block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"a tensor of {size / 1e9:.1f} GB does not fit in memory") from error
+    with suppress(OSError):  # a kernel built without huge pages
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

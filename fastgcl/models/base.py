@@ -1,0 +1,120 @@
+"""What the trainer, saving and serving ask of every model."""
+
+import inspect
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from fastgcl import checks
+from fastgcl.data import Batch, Dataset
+from fastgcl.ops.shard import ColumnShard
+
+
+class Recommender(nn.Module):
+    """A model scores a user and an item by the inner product of their embeddings.
+
+    A subclass defines ``loss`` and ``embed``, and builds its graphs in ``prepare``.
+    """
+
+    # Arguments of a parent class that this one fixes, and so does not take.
+    fixed: ClassVar[tuple[str, ...]] = ()
+    # The paper's values for the Trainer's arguments, where they differ from the Trainer's own.
+    training_defaults: dict[str, Any] = {}  # noqa: RUF012
+
+    settings: dict[str, Any]  # every constructor argument but the data
+    shard: ColumnShard | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        given.pop("data", None)
+        if refused := given.keys() & cls.fixed:
+            raise TypeError(f"{cls.__name__} does not take {', '.join(sorted(refused))}")
+        object.__setattr__(model, "settings", cls.defaults() | given)
+        return model
+
+    def __init__(self, data: Dataset, seed: int = 0) -> None:
+        super().__init__()
+        if not isinstance(data, Dataset):
+            raise TypeError(f"data is a {type(data).__name__}, but it must be a Dataset; use Dataset.load")
+        self.data, self.seed = data, checks.seed(seed)
+        # Counts changes to the graphs, so that what was derived from them can be dropped.
+        self.revision = 0
+        self._embeddings: tuple[Any, Tensor, Tensor] | None = None
+
+    @classmethod
+    def arguments(cls) -> dict[str, inspect.Parameter]:
+        """The constructor's optional arguments, with those that it passes on to its parents."""
+        found: dict[str, inspect.Parameter] = {}
+        for owner in cls.__mro__[: cls.__mro__.index(Recommender) + 1]:
+            if "__init__" in vars(owner):
+                parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
+                found |= {p.name: p for p in parameters if p.default is not p.empty and p.name not in found}
+                if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+                    break
+        return {name: parameter for name, parameter in found.items() if name not in cls.fixed}
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {name: parameter.default for name, parameter in cls.arguments().items()}
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The scalar to minimise."""
+        raise NotImplementedError
+
+    def embed(self) -> Tensor:
+        """The final embeddings ``[users + items, D]``, with noise and dropout off."""
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Build the graphs from ``self.data`` on ``self.device``. It runs again when either changes."""
+
+    def after_epoch(self, epoch: int) -> None:
+        """Runs when epoch 1, 2, ... is trained, before it is evaluated or saved."""
+
+    def shard_columns(self) -> None:
+        """Keep only this rank's columns of the embedding table."""
+        raise ValueError(
+            f"{type(self).__name__} mixes the embedding columns, so it cannot be sharded; train it on one device"
+        )
+
+    def bind(self, data: Dataset) -> None:
+        """Use another split of the same users and items."""
+        if data.train.shape != self.data.train.shape:
+            raise ValueError(f"the data is {data.train.shape} users × items, but the model is {self.data.train.shape}")
+        self.data = data
+        self.revision += 1
+        self.prepare()
+
+    def embeddings(self) -> tuple[Tensor, Tensor]:
+        """The users' and the items' final embeddings, kept until the model changes."""
+        state = (self.revision, [(p.data_ptr(), p._version) for p in self.parameters()])
+        if self._embeddings is None or self._embeddings[0] != state:
+            training = self.training
+            self.eval()
+            try:
+                with torch.no_grad():
+                    table = self.embed().detach()
+            finally:
+                self.train(training)
+            self._embeddings = (state, table[: self.data.num_users], table[self.data.num_users :])
+        return self._embeddings[1:]
+
+    def train(self, mode: bool = True) -> Self:
+        # A replayed CUDA graph changes the weights without touching their version counters.
+        if mode:
+            self._embeddings = None
+        return super().train(mode)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        before = self.device
+        super()._apply(*args, **kwargs)
+        if self.device != before:
+            self.bind(self.data)
+        return self

@@ -1,0 +1,28 @@
+"""Ranking losses and penalties. Each leaves out a batch's padding."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from fastgcl.data import Batch
+
+
+def bpr(batch: Batch, user: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    """The mean of ``log(1 + Σ_k exp(neg_k - pos))``, for ``[B, D]`` users and positives and ``[B·K, D]`` negatives."""
+    if len(negative) == len(user):
+        margin = (user * (negative - positive)).sum(1)
+    else:
+        margin = (user[:, None] * (negative.unflatten(0, (len(user), -1)) - positive[:, None])).sum(2).logsumexp(1)
+    return batch.mean(softplus(margin))
+
+
+def squared_penalty(batch: Batch, *rows: Tensor) -> Tensor:
+    """Half the mean over pairs of their rows' squared norms. Each of ``rows`` is ``[B·K, d]``."""
+    squares = [x.reshape(len(batch.users), -1).square().sum(1) for x in rows]
+    return batch.mean(sum(squares[1:], squares[0])) / 2
+
+
+def norm_penalty(batch: Batch, *rows: Tensor) -> Tensor:
+    """The sum of the Frobenius norms of ``[B, D]`` matrices, not squared, over B."""
+    norms = [torch.linalg.vector_norm(x if batch.mask is None else x * batch.mask[:, None]) for x in rows]
+    return sum(norms[1:], norms[0]) / batch.size

@@ -1,0 +1,45 @@
+"""MixGCF."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from fastgcl import checks
+from fastgcl.data import Dataset
+from fastgcl.models.graph_recommender import GraphRecommender
+from fastgcl.models.ngcf import NGCF, NGCFEncoder
+from fastgcl.models.samplers import Sampler
+from fastgcl.ops import Hops
+
+
+class MixGCF(GraphRecommender):
+    """LightGCN or NGCF, trained on hard negatives made by mixing (Huang et al., KDD 2021)."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        dim: int = 64,
+        layers: int = 3,
+        *,
+        encoder: str = "lightgcn",
+        pooling: str | None = None,
+        sampler: str | Sampler = "mixgcf",
+        **options: Any,
+    ) -> None:
+        ngcf = checks.one_of("encoder", encoder, ("lightgcn", "ngcf")) == "ngcf"
+        if pooling is None:
+            pooling = "concat" if ngcf else "mean"
+        super().__init__(data, dim, layers, pooling=pooling, sampler=sampler, **options)
+        self.encoder = NGCFEncoder(self) if ngcf else None
+        if ngcf:
+            self.training_defaults = NGCF.training_defaults
+
+    def encode(self, seed: Tensor | None = None, rows: Tensor | None = None) -> Hops | Sequence[Tensor]:
+        return super().encode(seed, rows) if self.encoder is None else self.encoder(self, seed)
+
+    def shard_columns(self) -> None:
+        if self.encoder is None and type(self).encode is MixGCF.encode:
+            self._keep_own_columns()
+        else:
+            super().shard_columns()

@@ -1,0 +1,113 @@
+"""Negative samplers. Each works with any encoder that yields an embedding per hop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from fastgcl import checks, ops, rng
+from fastgcl.data import Batch
+from fastgcl.graph import Graph
+from fastgcl.models.pooling import Pooling
+from fastgcl.ops import Hops
+from fastgcl.ops.hop_mix import hardest
+
+SAMPLERS = ("uniform", "popularity", "dns", "mixgcf")
+
+
+@dataclass(frozen=True)
+class Negatives:
+    """One negative per slot. With K negatives for each of B pairs there are B·K slots, pair by pair."""
+
+    pooled: Tensor  # [slots, D]
+    at: Callable[[int], Tensor]  # a hop's [slots, d]
+
+
+class Sampler:
+    """Uniform over the items that a user has not seen. Override ``draw``, ``choose`` or both for another rule."""
+
+    candidates = 1
+
+    def draw(self, train: Graph, users: Tensor, count: int, seed: Tensor) -> Tensor:
+        """``[B, count]`` items, none of them a train item of its user."""
+        return ops.sample_negatives(train, users, count, seed)
+
+    def choose(self, hops: Hops, pooling: Pooling, batch: Batch, user: Tensor, candidates: Tensor) -> Negatives:
+        """Turn each slot's ``candidates`` ``[slots, M]``, rows of the table, into a negative for ``user`` ``[B, D]``."""
+        rows = candidates[:, 0]
+        return Negatives(pooling.read(hops, rows), lambda hop: hops.at(hop, rows))
+
+
+class Popularity(Sampler):
+    """Unseen items in proportion to ``popularity ** 0.75``."""
+
+    def draw(self, train: Graph, users: Tensor, count: int, seed: Tensor) -> Tensor:
+        # Lay the items' weights end to end, cut out the user's own, and find the item under a random point.
+        ends, seen_before, gaps = train.derived(_popularity_line)
+        first, last = train.indptr[users, None], train.indptr[users + 1, None]
+        unseen = ends[-1] - (seen_before[last] - seen_before[first])
+        high, low = rng.grid(rng.stream_key(seed, rng.Stream.NEGATIVES), len(users), 2 * count).chunk(2, 1)
+        point = (high << 30 | low >> 2) % unseen.clamp(min=1)
+        passed = torch.searchsorted(gaps, users[:, None] * ends[-1] + point, right=True)
+        return torch.searchsorted(ends, point + seen_before[passed] - seen_before[first], right=True)
+
+
+def _popularity_line(train: Graph) -> tuple[Tensor, Tensor, Tensor]:
+    """Running totals of whole-number weights: over items, over train pairs, and of unseen weight before each pair."""
+    users, items = train.pairs()
+    weights = torch.bincount(items, minlength=train.shape[1]).double() ** 0.75
+    # An item with no train pair keeps the least weight, so a user who has all the others still gets a negative.
+    weights = (weights * (2.0**61 / train.shape[0] / weights.sum()).clamp(max=2**20)).long().clamp(min=1)
+    ends = weights.cumsum(0)
+    seen_before = torch.nn.functional.pad(weights[items].cumsum(0), (1, 0))
+    unseen_before = (ends - weights)[items] - (seen_before[:-1] - seen_before[train.indptr[users]])
+    return ends, seen_before, users.long() * ends[-1] + unseen_before
+
+
+class Hardest(Sampler):
+    """The best-scoring of M candidates: MixGCF with both kinds of mixing on, and DNS with both off."""
+
+    def __init__(self, candidates: int, positive_mixing: bool, hop_mixing: bool) -> None:
+        self.candidates, self.positive_mixing, self.hop_mixing = candidates, positive_mixing, hop_mixing
+
+    def choose(self, hops: Hops, pooling: Pooling, batch: Batch, user: Tensor, candidates: Tensor) -> Negatives:
+        each = len(candidates) // len(user)
+        user, positives = (x.repeat_interleave(each, 0) if each > 1 else x for x in (user.detach(), batch.positives))
+        alpha = user.new_zeros(len(hops), len(user), 1)
+        if self.positive_mixing:
+            key = rng.stream_key(batch.seed, rng.Stream.MIXING)
+            alpha = rng.uniform(rng.grid(key, len(hops), len(user)), user.dtype)[:, :, None]
+
+        def scores(hop: int) -> Tensor:
+            return hops.scores(hop, pooling.query(user, hop), candidates)
+
+        @cache
+        def overall() -> Tensor:
+            shares = [pooling.weights[hop] * (1 - alpha[hop]) * scores(hop) for hop in pooling.used]
+            return hardest(sum(shares[1:], shares[0]), candidates)
+
+        @cache
+        def at(hop: int) -> Tensor:
+            # Mixing keeps the order of a hop's candidates, so only the winner is mixed.
+            winner = hops.at(hop, hardest(scores(hop), candidates) if self.hop_mixing else overall())
+            return winner.lerp(hops.at(hop, positives), alpha[hop]) if self.positive_mixing else winner
+
+        return Negatives(pooling.combine(at), at)
+
+
+def make_sampler(sampler: str | Sampler, candidates: int, positive_mixing: bool, hop_mixing: bool) -> Sampler:
+    candidates = checks.whole("candidates", candidates, 1)
+    if not (positive_mixing and hop_mixing) and sampler != "mixgcf":
+        raise ValueError(f"positive_mixing and hop_mixing are switches of the mixgcf sampler, not of {sampler!r}")
+    if isinstance(sampler, Sampler):
+        return sampler
+    match checks.one_of("sampler", sampler, SAMPLERS):
+        case "uniform":
+            return Sampler()
+        case "popularity":
+            return Popularity()
+        case "dns":
+            return Hardest(candidates, False, False)
+    return Hardest(candidates, positive_mixing, hop_mixing)

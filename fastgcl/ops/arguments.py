@@ -1,0 +1,64 @@
+"""Checks of tensor arguments, made before any kernel reads them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+
+from fastgcl import checks
+from fastgcl.graph import Graph
+
+FLOATS = (torch.float32, torch.float64)
+STORED = (*FLOATS, torch.bfloat16)
+INTEGERS = (torch.int64, torch.int32)
+
+
+def tensor(
+    name: str,
+    value: Any,
+    shape: tuple[int | str, ...],
+    dtypes: tuple[torch.dtype, ...] = FLOATS,
+    device: torch.device | None = None,
+) -> None:
+    """``shape`` holds a size where one is required, and a name where any will do."""
+    if not isinstance(value, Tensor) or value.layout != torch.strided:
+        kind = f"{value.layout} tensor" if isinstance(value, Tensor) else type(value).__name__
+        raise TypeError(f"{name} is a {kind}, but it must be a dense tensor")
+    if value.dtype not in dtypes:
+        raise TypeError(f"{name} has dtype {value.dtype}, but it must be {' or '.join(map(str, dtypes))}")
+    if value.dim() != len(shape) or any(
+        not isinstance(wanted, str) and wanted != size for wanted, size in zip(shape, value.shape, strict=True)
+    ):
+        raise ValueError(f"{name} has shape {list(value.shape)}, but it must be [{', '.join(map(str, shape))}]")
+    if device is not None and value.device != device:
+        raise ValueError(f"{name} is on device {value.device}, but the other arguments are on {device}; use .to()")
+
+
+def graph(name: str, value: Any) -> None:
+    if not isinstance(value, Graph):
+        raise TypeError(f"{name} is a {type(value).__name__}, but it must be a Graph; use Graph.from_sparse")
+
+
+def readable(values: Tensor) -> bool:
+    """False while a step is traced or captured, when there are no values to check."""
+    return not isinstance(values, FakeTensor) and not (values.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def ids(name: str, values: Tensor, size: int) -> Tensor:
+    """``values`` as contiguous int64, each from 0 to ``size - 1``."""
+    if values.numel() and readable(values):
+        for value in map(int, values.aminmax()):
+            if not 0 <= value < size:
+                raise ValueError(f"{name} holds {value}, which is out of range: it must be from 0 to {size - 1}")
+    return values.long().contiguous()
+
+
+def seed(value: int | Tensor | None, device: torch.device) -> Tensor:
+    """A seed as the kernels take it. Without one, torch's generator draws it."""
+    if value is None:
+        return torch.randint(2**62, (), device=device)
+    if isinstance(value, Tensor):
+        tensor("seed", value, (), INTEGERS)
+        return value.to(device, torch.int64)
+    return torch.full((), checks.seed(value), dtype=torch.int64, device=device)

@@ -1,0 +1,7 @@
+"""Training and evaluation."""
+
+from fastgcl.training.evaluation import evaluate
+from fastgcl.training.optimizer import Adam
+from fastgcl.training.trainer import Result, Trainer
+
+__all__ = ["Adam", "Result", "Trainer", "evaluate"]

@@ -1,0 +1,35 @@
+"""Progress on stderr: a bar with the time left on a terminal, and a line per epoch."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+Step = TypeVar("Step")
+
+
+class Reporter:
+    def __init__(self, enabled: bool) -> None:
+        self.console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False)
+
+    def say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    def track(self, steps: Iterable[Step], count: int, epoch: int, epochs: int) -> Iterator[Step]:
+        """Pass one epoch's steps through. The second time shown is to the last epoch, if nothing stops it early."""
+        columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        hidden = self.console.quiet or not (self.console.is_terminal or self.console.is_jupyter)
+        with Progress(*columns, console=self.console, transient=True, disable=hidden, refresh_per_second=2) as bar:
+            tasks = (
+                bar.add_task(f"epoch {epoch}", total=count),
+                bar.add_task(f"up to epoch {epochs}", total=count * epochs, completed=count * (epoch - 1)),
+            )
+            for step in steps:
+                yield step
+                for task in tasks:
+                    bar.advance(task)
+
+    def epoch(self, record: dict[str, Any], split: str, metric: str) -> None:
+        score = f"  {split} {metric} {record[split][metric]:.4f}" if split in record else ""
+        self.say(f"epoch {record['epoch']:>3}  loss {record['loss']:.4f}  {record['seconds']:.1f} s{score}")
