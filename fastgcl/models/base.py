@@ -21,6 +21,8 @@ class Recommender(nn.Module):
     fixed: ClassVar[tuple[str, ...]] = ()
     # The paper's values for the Trainer's arguments, where they differ from the Trainer's own.
     training_defaults: dict[str, Any] = {}  # noqa: RUF012
+    # What `fastgcl train --help` says of the arguments that this model adds.
+    help: ClassVar[dict[str, str]] = {}
 
     settings: dict[str, Any]  # every constructor argument but the data
     shard: ColumnShard | None = None

@@ -1,0 +1,51 @@
+"""The command line. A command is a module with ``HELP``, ``add_arguments(parser)`` and ``run(args)``.
+
+Importing such a module must not import torch; its two functions may.
+"""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+from fastgcl import __version__
+
+COMMANDS = ("train", "denoise", "recommend", "similar", "export", "evaluate", "report", "inspect", "doctor")
+_EXPECTED = (ValueError, TypeError, KeyError, OSError, FloatingPointError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and give its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser(words[0] if words else None).parse_args(words)
+        import_module(f"fastgcl.cli.{args.command}").run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except _EXPECTED as error:
+        if os.environ.get("FASTGCL_TRACEBACK"):
+            raise
+        message = error.args[0] if isinstance(error, KeyError) and error.args else error
+        print("fastgcl: error:", *(str(message) or type(error).__name__).splitlines(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("fastgcl: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser(chosen: str | None) -> ArgumentParser:
+    parser = ArgumentParser("fastgcl", description="Train graph recommenders fast, and recommend from them.")
+    parser.add_argument("--version", action="version", version=f"fastgcl {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+    for name in filter(lambda name: find_spec(f"fastgcl.cli.{name}"), COMMANDS):
+        module = import_module(f"fastgcl.cli.{name}")
+        command = commands.add_parser(name, help=module.HELP, description=module.HELP, allow_abbrev=False)
+        if name == chosen:
+            module.add_arguments(command)
+    return parser

@@ -1,0 +1,108 @@
+"""Flags made from the arguments of a model and of the Trainer. A flag that is not given is absent from ``args``."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Collection, Mapping, Sequence
+from types import UnionType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastgcl.models import Recommender
+
+# A model words its other arguments in its ``help`` attribute.
+_HELP = {
+    "dim": "width of the embeddings",
+    "layers": "hops of propagation",
+    "eps": "length of the noise added to each row at each hop",
+    "cl_weight": "weight of the contrastive loss",
+    "temperature": "temperature of InfoNCE",
+    "cl_layer": "the hop that is contrasted with the output; 0 is the table",
+    "encoder": "lightgcn or ngcf",
+    "reg": "weight of the penalty on the embeddings' size",
+    "pooling": "how hops become one embedding: mean, sum, concat, final or weighted",
+    "hop_weights": "one weight per hop, for --pooling weighted",
+    "sampler": "how negatives are chosen: uniform, popularity, dns or mixgcf",
+    "negatives": "negatives for each pair",
+    "candidates": "candidates for each negative, for the dns and mixgcf samplers",
+    "positive_mixing": "the mixgcf sampler mixes the positive into the candidates",
+    "hop_mixing": "the mixgcf sampler picks the hardest candidate at each hop apart",
+    "edge_dropout": "share of edges dropped at each hop while training",
+    "message_dropout": "share of each hop's values dropped while training",
+    "storage": "float32 or bfloat16: how the propagated operand is stored",
+    "seed": "seeds the weights, the batches, the noise and any split",
+    "epochs": "the most epochs to train",
+    "batch_size": "pairs in each step",
+    "lr": "Adam's learning rate",
+    "select": "keep the best epoch on valid, the best on test as the papers do, or the last",
+    "metric": "what 'best' is measured by",
+    "patience": "stop after this many evaluations with no gain",
+    "min_epochs": "never stop early before this epoch",
+    "ks": "list lengths to report",
+    "eval_every": "epochs between evaluations",
+    "eval_users": "evaluate a seeded sample of this many users (default: all)",
+    "sampled_items": "also rank each held-out item against this many sampled items",
+    "device": "cpu, cuda or cuda:N (default: cuda if there is one)",
+    "progress": "show progress on stderr",
+}
+_SCALARS = (bool, int, float, str)
+# The Trainer's arguments that a command words for itself, or that only Python can give.
+_NOT_FLAGS = ("model", "callback", "out", "resume")
+
+
+def add_model_flags(parser: ArgumentParser, model: type[Recommender], skip: Collection[str] = ()) -> None:
+    """A flag for each of the model's arguments but ``seed``, which the trainer's flags bring."""
+    parameters = [parameter for name, parameter in model.arguments().items() if name not in ("seed", *skip)]
+    _add(parser.add_argument_group("the model"), parameters, _HELP | model.help, {})
+
+
+def add_trainer_flags(parser: ArgumentParser, model: type[Recommender], skip: Collection[str] = ()) -> None:
+    from fastgcl.training.trainer import DEFAULTS
+
+    parameters = [parameter for name, parameter in _trainer_arguments().items() if name not in skip]
+    _add(parser.add_argument_group("training"), parameters, _HELP, DEFAULTS | model.training_defaults)
+
+
+def model_settings(args: Namespace, model: type[Recommender], published: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """Keywords for the model: the flags that were given, over the data set's published settings."""
+    return {name: value for name, value in {**published, **vars(args)}.items() if name in model.arguments()}
+
+
+def trainer_settings(args: Namespace, published: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """Keywords for the Trainer, likewise."""
+    return {name: value for name, value in {**published, **vars(args)}.items() if name in _trainer_arguments()}
+
+
+def _trainer_arguments() -> dict[str, inspect.Parameter]:
+    from fastgcl.training import Trainer
+
+    return {name: p for name, p in inspect.signature(Trainer).parameters.items() if name not in _NOT_FLAGS}
+
+
+def _add(
+    group: Any, parameters: Sequence[inspect.Parameter], words: Mapping[str, str], defaults: Mapping[str, Any]
+) -> None:
+    for parameter in parameters:
+        if (parsing := _parsing(parameter)) is None:
+            continue
+        default = defaults.get(parameter.name, parameter.default)
+        shown = " ".join(map(str, default)) if isinstance(default, tuple | list) else default
+        text = words.get(parameter.name, "") + ("" if default is None else f" (default: {shown})")
+        flag = f"--{parameter.name.replace('_', '-')}"
+        group.add_argument(flag, default=SUPPRESS, help=text.strip().replace("%", "%%"), **parsing)
+
+
+def _parsing(parameter: inspect.Parameter) -> dict[str, Any] | None:
+    """How argparse reads this argument, or None if text cannot give it."""
+    kind = parameter.annotation
+    kinds = typing.get_args(kind) if typing.get_origin(kind) in (UnionType, typing.Union) else (kind,)
+    for kind in (*kinds, type(parameter.default)):
+        if kind is bool:
+            return {"action": BooleanOptionalAction}
+        many = typing.get_origin(kind) in (Sequence, list, tuple)
+        if (scalar := typing.get_args(kind)[0] if many else kind) in _SCALARS:
+            metavar = {int: "N", float: "X", str: "NAME"}[scalar]
+            return {"type": scalar, "metavar": metavar, "nargs": "+" if many else None}
+    return None
