@@ -13,6 +13,7 @@ def add_data_options(parser: ArgumentParser) -> None:
     """Every flag defaults to None, which leaves the choice to ``Dataset.load``."""
     add = parser.add_argument_group("reading data").add_argument
     add("--format", help="csv, tsv, parquet, movielens, pairs or lists (default: told from the file)")
+    add("--separator", metavar="CHAR", help="between cells, or 'tab' (default: told from the file)")
     add("--encoding", help="of text files, such as cp1252 or utf-16 (default: UTF-8)")
     add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
     add("--user-col", metavar="COLUMN", help="the users' column: a name, or a number from 1")

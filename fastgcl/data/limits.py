@@ -6,6 +6,8 @@ from pathlib import Path
 # Users and items share one table, whose rows are numbered in 32 bits.
 MAX_NODES = 2**31 - 1
 MAX_PAIRS = 2**31 - 1
+# Measured with bench/loading.py, beyond the text of the ids.
+_BYTES_PER_PAIR = 45
 
 
 def memory() -> int | None:
@@ -31,3 +33,9 @@ def check_memory(task: str, needed: float) -> None:
             f"{task} needs about {needed / 1e9:,.1f} GB of memory, but this machine has {have / 1e9:,.1f} GB; "
             "use a part of the data, or a larger machine"
         )
+
+
+def check_reading(name: str, pairs: int, text: float) -> None:
+    """``text`` is the bytes of ids that are held until they are numbered."""
+    check_memory(f"reading {name}, with about {pairs:,} pairs,", _BYTES_PER_PAIR * pairs + text)
+    check_counts(0, pairs)

@@ -23,7 +23,7 @@ class Column:
 
     @classmethod
     def of(cls, cells: pa.Array | pa.ChunkedArray) -> Column:
-        """Encode text cells. A null becomes the empty text."""
+        """Encode cells of any plain type as text. A null becomes the empty text."""
         encoded = pc.dictionary_encode(cells, null_encoding="encode")
         chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
         if not len(encoded):
@@ -63,6 +63,8 @@ class Log:
     idle_users: pa.Array | None = None  # declared by the file, though they may have no pair
     idle_items: pa.Array | None = None
     format: str = "pairs"
+    separator: str | None = None
+    header: bool = False
     columns: dict[str, str] = field(default_factory=dict)  # role -> the column that plays it
     ignored: tuple[str, ...] = ()
     rows: int = 0  # as read, before any was skipped

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Note:
             return line
         rows = self.rows[:shown].tolist()
         return f"{line} (row{'s' * (self.count > 1)} {', '.join(map(str, rows))}{', ...' * (len(rows) < self.count)})"
+
+    def to_dict(self, shown: int | None = 5) -> dict[str, Any]:
+        rows = None if self.rows is None else self.rows[:shown].tolist()
+        return {"source": self.source, "cause": self.cause, "count": self.count, "rows": rows}
 
     def __str__(self) -> str:
         return self.describe()

@@ -17,6 +17,7 @@ SPLITS = ("random", "time", "last")
 @dataclass(frozen=True)
 class Options:
     format: str | None = None
+    separator: str | None = None  # one character, or "tab"
     encoding: str | None = None  # UTF-8 unless given
     header: bool | None = None  # told from the usual column names unless given
     user_col: str | int | None = None  # a name, or a number from 1
@@ -51,6 +52,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.format is not None:
             checks.one_of("format", self.format, FORMATS)
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and not (len(self.separator) == 1 and self.separator.isascii()):
+            raise ValueError(f"separator is {self.separator!r}, but it must be one ASCII character, or 'tab'")
         if self.split is not None:
             checks.one_of("split", self.split, SPLITS)
         if self.min_rating is not None:

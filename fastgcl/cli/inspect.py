@@ -1,0 +1,100 @@
+"""``fastgcl inspect``: how data was understood."""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from fastgcl.cli.data_options import add_data_options, given_options
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from fastgcl.data import Dataset
+    from fastgcl.data.log import Log
+
+HELP = "show how data is understood: columns, counts, degrees and skipped rows"
+
+_QUANTILES = {"min": 0.0, "10%": 0.1, "median": 0.5, "90%": 0.9, "99%": 0.99, "max": 1.0}
+_ROWS_SHOWN = 10
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a file, a folder or a data set's name")
+    parser.add_argument("--all-rows", action="store_true", help=f"list every skipped row, not {_ROWS_SHOWN} a cause")
+    parser.add_argument("--seed", type=int, help="of --split (default: 0)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_data_options(parser)
+
+
+def run(args: Namespace) -> None:
+    from fastgcl.data.loading import read_source
+    from fastgcl.data.options import Options
+
+    options = Options.of(given_options(args))
+    reading = read_source(args.path, options)
+    data = reading.dataset(options)
+    shown = None if args.all_rows else _ROWS_SHOWN
+    report = {
+        "name": data.name,
+        **data.counts(),
+        "files": {role: _file(log) for role, log in reading.logs.items()},
+        "degrees": _degrees(data),
+        "notes": [note.to_dict(shown) for note in data.notes],
+        "fingerprint": data.fingerprint(),
+    }
+    if args.json:
+        print(json.dumps(report))
+    else:
+        print("\n".join(map(_printable, _lines(report, data, shown))))
+
+
+def _file(log: Log) -> dict[str, Any]:
+    facts = {
+        name: getattr(log, name) for name in ("name", "format", "separator", "header", "columns", "ignored", "rows")
+    }
+    return {**facts, "first_pairs": [[log.users.at(row), log.items.at(row)] for row in range(min(len(log), 3))]}
+
+
+def _degrees(data: Dataset) -> dict[str, dict[str, float]]:
+    from fastgcl.data.pairs import column_degrees
+
+    degrees = {"users": data.train.degrees().numpy(), "items": column_degrees(data.train)}
+    if data.social is not None:
+        degrees["friends"] = data.social.degrees().numpy()
+    return {name: _spread(values) for name, values in degrees.items()}
+
+
+def _spread(degrees: np.ndarray) -> dict[str, float]:
+    import numpy as np
+
+    values = np.quantile(degrees, list(_QUANTILES.values()), method="nearest").tolist()
+    return {**dict(zip(_QUANTILES, values, strict=True)), "mean": round(float(degrees.mean()), 1)}
+
+
+def _lines(report: dict[str, Any], data: Dataset, shown: int | None) -> Iterator[str]:
+    for role, file in report["files"].items():
+        facts = [file["format"], f"{file['rows']:,} rows"]
+        facts += [f"separator {file['separator']!r}"] if file["separator"] else []
+        yield f"{role}: {file['name']} ({', '.join(facts)}, {'a' if file['header'] else 'no'} header)"
+        if file["columns"]:
+            yield "  columns  " + ", ".join(f"{what} = {title}" for what, title in file["columns"].items())
+        if file["ignored"]:
+            yield "  ignored  " + ", ".join(file["ignored"])
+        yield "  begins   " + ", ".join(str(tuple(pair)) for pair in file["first_pairs"])
+    yield ""
+    yield from (f"{name:<8}{count:>12,}" for name, count in data.counts().items())
+    yield ""
+    yield f"{'degree':<16}" + "".join(f"{title:>9}" for title in (*_QUANTILES, "mean"))
+    titles = {"users": "items a user", "items": "users an item", "friends": "friends a user"}
+    for name, spread in report["degrees"].items():
+        yield f"{titles[name]:<16}" + "".join(f"{value:>9,}" for value in spread.values())
+    yield ""
+    yield from [note.describe(shown) for note in data.notes] or ["Nothing was skipped, merged or moved."]
+
+
+def _printable(line: str) -> str:
+    """A file's own text must not steer the terminal."""
+    return line if line.isprintable() else "".join(one if one.isprintable() else repr(one)[1:-1] for one in line)

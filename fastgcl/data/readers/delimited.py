@@ -1,0 +1,117 @@
+"""CSV and TSV, parsed by Arrow a block at a time. Only the wanted columns are kept."""
+
+import csv
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from fastgcl.data.log import Column
+from fastgcl.data.notes import Note
+from fastgcl.data.options import Options
+from fastgcl.data.readers.cells import Cells
+from fastgcl.data.readers.columns import Layout
+from fastgcl.data.readers.textfile import TextFile
+
+_BLOCK_BYTES = 2**22  # also the longest row
+
+
+def read_delimited(
+    file: TextFile, separator: str, start: int, layout: Layout, options: Options
+) -> tuple[Cells, list[Note]]:
+    """The rows after the first ``start`` lines."""
+    wanted = layout.wanted(options)
+    if not any(file.head[start:]) and sum(block.count("\n") + 1 for block in file.blocks()) <= start:
+        raise ValueError(f"{file.name} has a header but no rows")
+    ragged = _Ragged(file.name, separator, layout)
+    names = [str(column) for column in range(layout.width)]
+    chunks: dict[str, list[pa.Array]] = {role: [] for role in wanted}
+    count, broken, last = 0, [np.zeros(0, np.int64)], b""
+    try:
+        with file.stream() as stream:
+            for batch in arrow_csv.open_csv(
+                stream,
+                # Arrow numbers the ragged rows only when it reads on one thread.
+                arrow_csv.ReadOptions(False, _BLOCK_BYTES, skip_rows=start, column_names=names, encoding=file.encoding),
+                arrow_csv.ParseOptions(
+                    separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=ragged.take
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types={name: pa.string() if int(name) in wanted.values() else pa.binary() for name in names}
+                ),
+            ):
+                for role, column in wanted.items():
+                    chunks[role].append(batch.column(column))
+                broken += [count + _with_line_breaks(cells) for cells in batch.columns]
+                count += len(batch)
+                last = batch.columns[-1][-1].as_buffer().to_pybytes() if len(batch) else last
+    except pa.ArrowInvalid as error:
+        if "straddl" in str(error):
+            raise ValueError(
+                f"{file.name} has a row of over 4 MB after row {start + count}; is a quote left open?"
+            ) from None
+        raise ValueError(ragged.fault) if ragged.fault else error from None
+
+    rows = np.arange(start + 1, start + 1 + count + len(ragged.rows), dtype=np.int32)
+    if ragged.rows:
+        rows = np.concatenate([np.delete(rows, np.array(ragged.rows) - start - 1), ragged.rows])
+    if last.endswith((b"\n", b"\r")) and len(last.splitlines()) > 1:
+        raise ValueError(_open_quote(file.name, rows[count - 1]))
+    columns = {}
+    for role, column in wanted.items():
+        parts = [*chunks.pop(role), pa.array([cells[column] for cells in ragged.cells], pa.string())]
+        columns[role] = Column.of(pa.chunked_array(parts))
+    spanning = rows[np.unique(np.concatenate(broken))]
+    if len(spanning):
+        for role in ("user", "item"):
+            if (
+                flags := columns[role].where(pc.match_substring_regex(columns[role].values, r"\S\s*[\r\n]\s*\S"))
+            ).any():
+                raise ValueError(_open_quote(file.name, rows[flags.argmax()]))
+    notes = [
+        Note(file.name, "rows with too few cells, filled on the right", len(ragged.short), np.array(ragged.short)),
+        Note(file.name, "rows with a line break inside quotes, kept", len(spanning), spanning),
+    ]
+    return Cells(file.name, layout, columns, rows), notes
+
+
+class _Ragged:
+    """Rows of another width. Spreadsheets drop or add empty cells at the end; any other surplus is a fault."""
+
+    def __init__(self, name: str, separator: str, layout: Layout) -> None:
+        self.name, self.separator, self.width = name, separator, layout.width
+        self.ids_end = max(layout.roles["user"], layout.roles["item"]) + 1
+        self.rows: list[int] = []
+        self.short: list[int] = []
+        self.cells: list[list[str]] = []
+        self.fault: str | None = None
+
+    def take(self, row: arrow_csv.InvalidRow) -> str:
+        if "\n" in row.text or "\r" in row.text:
+            self.fault = _open_quote(self.name, row.number)
+            return "error"
+        cells = next(csv.reader([row.text], delimiter=self.separator), [])
+        if any(cell.strip() for cell in cells[self.width :]):
+            self.fault = (
+                f"row {row.number} of {self.name} has {len(cells)} cells, but the table has {self.width} columns: "
+                f"{row.text[:80]!r}; put quotes round any cell that holds {self.separator!r}"
+            )
+            return "error"
+        if self.ids_end <= len(cells) < self.width:
+            self.short.append(row.number)
+        self.rows.append(row.number)
+        self.cells.append(cells + [""] * (self.width - len(cells)))
+        return "skip"
+
+
+def _with_line_breaks(cells: pa.Array) -> np.ndarray:
+    """The positions of the cells that span lines. One scan of the bytes settles the usual case of none."""
+    text = cells.buffers()[2].to_pybytes()
+    if b"\n" not in text and b"\r" not in text:
+        return np.zeros(0, np.int64)
+    return np.flatnonzero(pc.or_(*(pc.match_substring(cells, end) for end in "\r\n")).to_numpy(zero_copy_only=False))
+
+
+def _open_quote(name: str, row: int) -> str:
+    return f"row {row} of {name} runs on over several lines, as if a quote were left open; close or double the quote"
