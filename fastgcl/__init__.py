@@ -1,6 +1,7 @@
 """Fast training of graph recommenders."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -10,11 +11,13 @@ if TYPE_CHECKING:
     from fastgcl.data import Dataset as Dataset
     from fastgcl.graph import Graph as Graph
     from fastgcl.models import *  # noqa: F403
+    from fastgcl.models.frozen import Frozen as Frozen
+    from fastgcl.models.saving import load as load
     from fastgcl.training import *  # noqa: F403
 
 # Searched in this order on first use, so that importing the package does not import torch.
-_EXPORTERS = ("graph", "data", "models", "training")
-_SUBMODULES = (*_EXPORTERS, "ops", "backends")
+_EXPORTERS = ("graph", "data", "models", "models.saving", "training")
+_SUBMODULES = ("graph", "data", "models", "training", "ops", "backends")
 
 
 def __getattr__(name: str) -> Any:
@@ -22,7 +25,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f"fastgcl.{name}")
     if name == "__all__":
         return ["ops", *(export for module in _EXPORTERS for export in import_module(f"fastgcl.{module}").__all__)]
-    if not name.startswith("_") and name != "cli":
+    # `from fastgcl import checks` asks here first, in the middle of importing an exporter.
+    if name.isidentifier() and not name.startswith("_") and find_spec(f"fastgcl.{name}") is None:
         for exporter in _EXPORTERS:
             module = import_module(f"fastgcl.{exporter}")
             if name in module.__all__:

@@ -11,6 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from fastgcl import __version__
+from fastgcl.cli.output import printable
 
 COMMANDS = ("train", "denoise", "recommend", "similar", "export", "evaluate", "report", "inspect", "doctor")
 _EXPECTED = (ValueError, TypeError, KeyError, OSError, FloatingPointError, MemoryError)
@@ -31,12 +32,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.environ.get("FASTGCL_TRACEBACK"):
             raise
         message = error.args[0] if isinstance(error, KeyError) and error.args else error
-        print("fastgcl: error:", *(str(message) or type(error).__name__).splitlines(), file=sys.stderr)
+        _complain(f"error: {str(message) or type(error).__name__}")
         return 1
-    except KeyboardInterrupt:
-        print("fastgcl: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        _complain(": ".join(["interrupted", *interrupt.args]))
         return 130
     return 0
+
+
+def _complain(text: str) -> None:
+    """Every rank speaks for itself, because torchrun ends the others as soon as one fails."""
+    who = f"fastgcl rank {os.environ['RANK']}" if "RANK" in os.environ else "fastgcl"
+    sys.stderr.write("".join(f"{printable(line)}\n" for line in f"{who}: {text}".split("\n")))
 
 
 def _parser(chosen: str | None) -> ArgumentParser:

@@ -49,7 +49,7 @@ _HELP = {
 }
 _SCALARS = (bool, int, float, str)
 # The Trainer's arguments that a command words for itself, or that only Python can give.
-_NOT_FLAGS = ("model", "callback", "out", "resume")
+_NOT_FLAGS = ("model", "callback", "out", "resume", "overwrite")
 
 
 def add_model_flags(parser: ArgumentParser, model: type[Recommender], skip: Collection[str] = ()) -> None:

@@ -1,6 +1,9 @@
 """What the trainer, saving and serving ask of every model."""
 
 import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import torch
@@ -8,10 +11,21 @@ from torch import Tensor, nn
 
 from fastgcl import checks
 from fastgcl.data import Batch, Dataset
+from fastgcl.models import footprint
 from fastgcl.ops.shard import ColumnShard
+from fastgcl.serving.server import Derived, Server
 
 
-class Recommender(nn.Module):
+@dataclass
+class _Kept:
+    """The final embeddings of one ``state`` of a model, and what serving has made from them."""
+
+    state: Any
+    sides: tuple[Tensor, Tensor]
+    derived: dict[Any, Any] = field(default_factory=dict)
+
+
+class Recommender(nn.Module, Server):
     """A model scores a user and an item by the inner product of their embeddings.
 
     A subclass defines ``loss`` and ``embed``, and builds its graphs in ``prepare``.
@@ -23,8 +37,11 @@ class Recommender(nn.Module):
     training_defaults: dict[str, Any] = {}  # noqa: RUF012
     # What `fastgcl train --help` says of the arguments that this model adds.
     help: ClassVar[dict[str, str]] = {}
+    # The parameters that ``shard_columns`` splits.
+    sharded: ClassVar[tuple[str, ...]] = ("table",)
 
     settings: dict[str, Any]  # every constructor argument but the data
+    run: dict[str, Any] | None = None  # the Trainer's settings and its result, once it has trained this model
     shard: ColumnShard | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -41,10 +58,11 @@ class Recommender(nn.Module):
         super().__init__()
         if not isinstance(data, Dataset):
             raise TypeError(f"data is a {type(data).__name__}, but it must be a Dataset; use Dataset.load")
+        footprint.check_before_building(data, self.settings)
         self.data, self.seed = data, checks.seed(seed)
         # Counts changes to the graphs, so that what was derived from them can be dropped.
         self.revision = 0
-        self._embeddings: tuple[Any, Tensor, Tensor] | None = None
+        self._kept: _Kept | None = None
 
     @classmethod
     def arguments(cls) -> dict[str, inspect.Parameter]:
@@ -86,6 +104,13 @@ class Recommender(nn.Module):
             f"{type(self).__name__} mixes the embedding columns, so it cannot be sharded; train it on one device"
         )
 
+    def join_columns(self) -> None:
+        """Undo ``shard_columns``. Every rank must call it."""
+        if self.shard is not None:
+            for name in self.sharded:
+                setattr(self, name, nn.Parameter(self.shard.whole(getattr(self, name).detach())))
+            self.shard = None
+
     def bind(self, data: Dataset) -> None:
         """Use another split of the same users and items."""
         if data.train.shape != self.data.train.shape:
@@ -94,24 +119,53 @@ class Recommender(nn.Module):
         self.revision += 1
         self.prepare()
 
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Load a ``state_dict``, and rebuild the graphs, which may depend on it."""
+        self.load_state_dict(state)
+        self.bind(self.data)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a folder that ``fastgcl.load`` opens. Replacing a resumable training run takes ``overwrite``."""
+        from fastgcl.models.saving import save
+
+        save(self, path, overwrite)
+
     def embeddings(self) -> tuple[Tensor, Tensor]:
         """The users' and the items' final embeddings, kept until the model changes."""
-        state = (self.revision, [(p.data_ptr(), p._version) for p in self.parameters()])
-        if self._embeddings is None or self._embeddings[0] != state:
-            training = self.training
-            self.eval()
-            try:
-                with torch.no_grad():
-                    table = self.embed().detach()
-            finally:
-                self.train(training)
-            self._embeddings = (state, table[: self.data.num_users], table[self.data.num_users :])
-        return self._embeddings[1:]
+        return self._current().sides
+
+    def keep_embeddings(self, users: Tensor, items: Tensor) -> None:
+        """Serve these until the model changes."""
+        self._kept = _Kept(self._state(), (users, items))
+
+    def derived(self, build: Callable[[Tensor, Tensor, Dataset], Derived]) -> Derived:
+        kept = self._current()
+        if build not in kept.derived:
+            kept.derived[build] = build(*kept.sides, self.data)
+        return kept.derived[build]
+
+    def _state(self) -> Any:
+        return self.revision, [(p.data_ptr(), p._version) for p in self.parameters()]
+
+    def _current(self) -> _Kept:
+        if self._kept is None or self._kept.state != self._state():
+            self._kept = None  # frees the old embeddings before the new ones are made
+            self._kept = _Kept(self._state(), self._sides())
+        return self._kept
+
+    @torch.no_grad()
+    def _sides(self) -> tuple[Tensor, Tensor]:
+        training = self.training
+        try:
+            table = self.eval().embed().detach()
+        finally:
+            self.train(training)
+        return table[: self.data.num_users], table[self.data.num_users :]
 
     def train(self, mode: bool = True) -> Self:
         # A replayed CUDA graph changes the weights without touching their version counters.
         if mode:
-            self._embeddings = None
+            self._kept = None
         return super().train(mode)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:

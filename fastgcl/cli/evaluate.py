@@ -1,0 +1,71 @@
+"""``fastgcl evaluate``."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fastgcl.cli import output
+from fastgcl.cli.data_options import add_data_options, given_options, load_data
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastgcl.data import Dataset
+
+HELP = "score a saved model, or embeddings that were made elsewhere"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    from fastgcl.training.evaluation import KS
+
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a saved model, or embeddings as .csv, .tsv, .parquet or .npz")
+    add("--data", metavar="PATH", help="the data to score on (default: the saved model's own)")
+    add("--on", choices=("valid", "test"), default="test", help="the split to score (default: test)")
+    add("--ks", type=int, nargs="+", default=KS, metavar="N", help=f"list lengths (default: {' '.join(map(str, KS))})")
+    add("--eval-users", type=int, metavar="N", help="evaluate a seeded sample of this many users (default: all)")
+    add("--sampled-items", type=int, default=0, metavar="N", help="also rank against this many sampled items")
+    add("--seed", type=int, default=0, metavar="N", help="seeds the samples and any split (default: 0)")
+    add("--json", action="store_true", help="print one JSON object on stdout")
+    add_data_options(parser)
+
+
+def run(args: Namespace) -> None:
+    from fastgcl.training.evaluation import evaluate
+    from fastgcl.training.trainer import sampling_notes
+
+    users, items, data = _embeddings_and_data(args)
+    if not getattr(data, args.on).nnz:
+        raise ValueError(f"{data.name} has no {args.on} pairs; give --data that has some, or add --split to it")
+    sampling = {"eval_users": args.eval_users, "sampled_items": args.sampled_items}
+    metrics = evaluate(users, items, data, args.on, args.ks, seed=args.seed, **sampling)
+    notes = sampling_notes(**sampling)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    if args.json:
+        print(json.dumps({"data": data.counts(), args.on: metrics, "notes": notes}))
+    else:
+        output.print_metrics(args.on, [metrics])
+
+
+def _embeddings_and_data(args: Namespace) -> tuple[Tensor, Tensor, Dataset]:
+    from fastgcl.models.saving import load
+    from fastgcl.serving import embeddings
+
+    if Path(args.source).expanduser().is_file():
+        if args.data is None:
+            raise ValueError(f"{args.source} holds only embeddings; add --data PATH to score them on")
+        data = load_data(args.data, args)
+        return *embeddings.read(args.source, data), data
+    model = load(args.source, frozen=True)
+    if args.data is None:
+        if flags := [f"--{name.replace('_', '-')}" for name in given_options(args) if name != "seed"]:
+            raise ValueError(f"{', '.join(flags)} cannot apply to the saved model's own data; add --data PATH")
+        return *model.embeddings(), model.data
+    data, (users, items) = load_data(args.data, args), model.embeddings()
+    users = embeddings.aligned(args.source, model.data.user_ids, users, data.user_ids)
+    return users, embeddings.aligned(args.source, model.data.item_ids, items, data.item_ids), data

@@ -1,0 +1,18 @@
+"""``fastgcl export``."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+HELP = "write a saved model's embeddings with their ids"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="a saved model")
+    parser.add_argument("--out", required=True, metavar="FILE", help="a .csv, .tsv or .parquet file")
+
+
+def run(args: Namespace) -> None:
+    from fastgcl.models.saving import load
+
+    load(args.folder, frozen=True).export_embeddings(args.out)
+    print(f"wrote {args.out}", file=sys.stderr)

@@ -1,0 +1,26 @@
+"""Single files that appear whole or not at all."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def suffix(path: str | os.PathLike[str], choices: Collection[str]) -> str:
+    found = Path(path).suffix.lower()
+    if found not in choices:
+        raise ValueError(f"the file is {os.fspath(path)!r}, but its name must end in {' or '.join(choices)}")
+    return found
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Gives a place to write to, which becomes ``path`` if the block ends well."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".fastgcl-", dir=path.parent) as scratch:
+        yield Path(scratch) / path.name
+        (Path(scratch) / path.name).replace(path)

@@ -1,0 +1,211 @@
+"""A folder of tensor files under one JSON manifest, changed atomically. docs/saving.md gives the format.
+
+A tensor file's name holds its checksum, so new files land beside the old ones and replacing the manifest is the one
+moment of change.
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fastgcl import __version__
+from fastgcl.backends import memory
+
+FORMAT_VERSION = 1
+MANIFEST = "fastgcl.json"
+
+Manifest = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+_SCRATCH = ".fastgcl-partial"
+_TENSOR_FILE = re.compile(r"(?:data|weights|embeddings|adam)-([0-9a-f]{8})\.safetensors")
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):
+            raise ValueError("the folder's path is empty; name a folder")
+        self.path = Path(path).expanduser()
+
+    def holds_model(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def damaged(self, why: object) -> ValueError:
+        return ValueError(f"{self.path} is damaged: {why}; restore it from a copy, or train into another folder")
+
+    def manifest(self) -> Manifest:
+        if not self.holds_model():
+            inner = sorted(self.path.glob(f"*/{MANIFEST}"))
+            why = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
+            way = f"did you mean {inner[0].parent}?" if inner else "make one with `fastgcl train --out` or model.save"
+            raise FileNotFoundError(f"{self.path} is not a saved model: {why}; {way}")
+        try:
+            manifest = json.loads((self.path / MANIFEST).read_bytes())
+            version = manifest["format_version"]
+            newer = version > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise self.damaged(f"{MANIFEST} is not a manifest ({type(error).__name__}: {error})") from None
+        if newer:
+            raise ValueError(
+                f"{self.path} has format version {version}, which is newer than the version {FORMAT_VERSION} that "
+                f"fastgcl {__version__} reads; upgrade fastgcl"
+            )
+        if manifest.pop("checksum", None) != _json_checksum(manifest):
+            raise self.damaged(f"{MANIFEST} does not match its checksum")
+        return manifest
+
+    def read(self, *roles: str) -> tuple[Manifest, dict[str, Tensors]]:
+        """The manifest, and the tensors of those ``roles`` that it lists, all from one moment."""
+        while True:
+            manifest = self.manifest()
+            files = manifest["files"]
+            try:
+                return manifest, {role: self._tensors(files[role]) for role in roles if role in files}
+            except ValueError:
+                # A running trainer may have replaced the files since the manifest was read.
+                if self.manifest() == manifest:
+                    raise
+
+    @contextmanager
+    def writing(self) -> Iterator[Manifest | None]:
+        """Take the folder for ``put`` and ``commit``, and give the manifest that it holds now, if any."""
+        if self.path.exists() and not self.path.is_dir():
+            raise FileExistsError(f"{self.path} is a file, but a model is saved as a folder; choose another path")
+        self.path.mkdir(parents=True, exist_ok=True)
+        with _locked(self.path):
+            before = self.manifest() if self.holds_model() else None
+            # The scratch folder marks what a killed first write left behind.
+            ours = (self.path / _SCRATCH).exists()
+            names = sorted(entry.name for entry in self.path.iterdir())
+            foreign = [name for name in names if not (ours and (name == _SCRATCH or _TENSOR_FILE.fullmatch(name)))]
+            if before is None and foreign:
+                raise FileExistsError(
+                    f"{self.path} holds {foreign[0]!r} and no saved model, so it is left alone; "
+                    "choose a new or empty folder"
+                )
+            (self.path / _SCRATCH).mkdir(exist_ok=True)
+            try:
+                yield before
+            finally:
+                self._sweep(self.manifest()["files"] if self.holds_model() else {})
+                shutil.rmtree(self.path / _SCRATCH)
+
+    def put(self, kind: str, tensors: Mapping[str, Tensor]) -> str:
+        """Write a tensor file and give its name. It counts once a committed manifest lists it."""
+        partial = self.path / _SCRATCH / "tensors"
+        try:
+            save_file(_separate(tensors), partial)
+        except SafetensorError as error:
+            raise OSError(f"could not write to {self.path}: {error}") from None
+        # Some releases of safetensors make the file private, whatever the umask.
+        partial.chmod(partial.parent.stat().st_mode & 0o666)
+        name = f"{kind}-{_file_checksum(partial)}.safetensors"
+        _move_durably(partial, self.path / name)
+        return name
+
+    def commit(self, contents: Manifest, files: Mapping[str, str]) -> None:
+        """Make ``contents`` and ``files``, role by name, the folder's state."""
+        manifest = {"format_version": FORMAT_VERSION, "release": __version__, "files": dict(files), **contents}
+        manifest = json.loads(json.dumps(manifest))  # the checksum is of what a reader will see
+        partial = self.path / _SCRATCH / MANIFEST
+        partial.write_text(json.dumps(manifest | {"checksum": _json_checksum(manifest)}, indent=1) + "\n")
+        _move_durably(partial, self.path / MANIFEST)
+        self._sweep(files)
+
+    def _tensors(self, name: str) -> Tensors:
+        if not (match := _TENSOR_FILE.fullmatch(name)):
+            raise self.damaged(f"{MANIFEST} lists {name!r}, which is not one of its files")
+        try:
+            if _file_checksum(self.path / name) != match[1]:
+                raise self.damaged(f"{name} does not match its checksum")
+            with safe_open(self.path / name, "pt") as file:
+                # Copies, because a mapped tensor is unaligned and changes with its file.
+                return {key: _copy(file.get_tensor(key)) for key in file.keys()}  # noqa: SIM118
+        except FileNotFoundError:
+            raise self.damaged(f"{name} is missing") from None
+        except (SafetensorError, RuntimeError) as error:
+            raise self.damaged(f"{name} cannot be read ({error})") from None
+
+    def _sweep(self, files: Mapping[str, str]) -> None:
+        for entry in self.path.iterdir():
+            if _TENSOR_FILE.fullmatch(entry.name) and entry.name not in files.values():
+                entry.unlink()
+
+
+def _copy(x: Tensor) -> Tensor:
+    return memory.empty_like(x).copy_(x)
+
+
+def _separate(tensors: Mapping[str, Tensor]) -> Tensors:
+    """Dense CPU tensors, with a copy of any that overlaps another, as tied weights do."""
+    separate: Tensors = {}
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor) or tensor.is_sparse or tensor.is_sparse_csr:
+            raise TypeError(f"the model's state {name!r} cannot be saved: it must be a dense tensor")
+        x = tensor.detach().cpu().contiguous()
+        start, end = x.data_ptr(), x.data_ptr() + x.nbytes
+        overlaps = any(start < y.data_ptr() + y.nbytes and y.data_ptr() < end for y in separate.values())
+        separate[name] = x.clone() if overlaps else x
+    return separate
+
+
+def _json_checksum(manifest: Manifest) -> str:
+    return f"{zlib.crc32(json.dumps(manifest, sort_keys=True).encode()):08x}"
+
+
+def _file_checksum(path: Path) -> str:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return f"{checksum:08x}"
+
+
+def _move_durably(source: Path, target: Path) -> None:
+    """The contents reach the disk before the name does, so that a power cut is no worse than a kill."""
+    with source.open("r+b") as file:
+        os.fsync(file.fileno())
+    source.replace(target)
+    if sys.platform != "win32":
+        with _opened(target.parent) as descriptor:
+            os.fsync(descriptor)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The system drops this lock when its process dies, so a killed run never leaves one behind."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    with _opened(folder) as descriptor:
+        busy = False
+        with suppress(OSError):  # a network file system that cannot lock a folder
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                busy = True
+        if busy:
+            raise FileExistsError(f"another run is writing to {folder}; wait for it, or choose another folder")
+        yield
