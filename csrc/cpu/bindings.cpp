@@ -1,0 +1,107 @@
+// The module fastgcl._cpu. It takes addresses and sizes, so it does not link libtorch; fastgcl/backends/cpu calls it.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+
+namespace fastgcl {
+namespace {
+
+// A tensor's data_ptr(), or 0 for none. It converts to any pointer.
+struct Address {
+  uintptr_t value;
+  template <typename T>
+  operator T*() const {
+    return reinterpret_cast<T*>(value);
+  }
+};
+
+std::vector<std::pair<std::string, const Kernels*>> instruction_sets() {
+  std::vector<std::pair<std::string, const Kernels*>> sets;
+#ifdef FASTGCL_X86
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    sets.emplace_back("avx512", &avx512_kernels);
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.emplace_back("avx2", &avx2_kernels);
+  sets.emplace_back("sse2", &baseline_kernels);
+#elif defined(__aarch64__)
+  sets.emplace_back("neon", &baseline_kernels);
+#else
+  sets.emplace_back("generic", &baseline_kernels);
+#endif
+  return sets;
+}
+
+}  // namespace
+}  // namespace fastgcl
+
+template <>
+struct pybind11::detail::type_caster<fastgcl::Address> {
+  PYBIND11_TYPE_CASTER(fastgcl::Address, const_name("int"));
+  bool load(handle source, bool) {
+    value.value = source.cast<uintptr_t>();
+    return true;
+  }
+};
+
+PYBIND11_MODULE(_cpu, m) {
+  using namespace fastgcl;
+  using A = Address;
+  using I = int64_t;
+  const py::call_guard<py::gil_scoped_release> unlocked;
+
+  py::class_<Table>(m, "Table").def(py::init<A, bool>());
+  py::class_<Schedule>(m, "Schedule").def(py::init<A, A, A, A, A, A, A, I, I, I, I>());
+  py::class_<Dropout>(m, "Dropout").def(py::init<I, uint32_t, uint32_t, float, bool>());
+  py::class_<Noise>(m, "Noise").def(py::init<A, I, uint32_t, uint32_t, I, I>());
+  py::class_<Product>(m, "Product").def(py::init<Schedule, Table, I, A, A, Dropout>());
+  py::class_<Adam>(m, "Adam").def(py::init<A, A, A, float, float, float, float, float, float, float>());
+  py::class_<InfoNce>(m, "InfoNce").def(py::init<A, A, A, I, I, double, A, A>());
+  py::class_<TopK>(m, "TopK").def(py::init<A, A, I, I, I, I, A, A, A, A, A>());
+
+  py::class_<Kernels> kernels(m, "Kernels");
+  const auto def = [&](const char* name, auto function) { kernels.def(name, function, unlocked); };
+  using K = const Kernels&;
+  def("product", [](K k, const Product& p, const Noise& noise, Table out, I views, I rows, int threads) {
+    k.product(p, noise, out, views, rows, threads);
+  });
+  def("product_adam", [](K k, const Product& p, A extra, A has_extra, const Adam& adam, int threads) {
+    k.product_adam(p, extra, has_extra, adam, threads);
+  });
+  def("adam", [](K k, const Adam& adam, A gradient, I size, int threads) { k.adam(adam, gradient, size, threads); });
+  def("info_nce", [](K k, const InfoNce& p, int threads) { return k.info_nce(p, threads); });
+  def("topk", [](K k, const TopK& p, int threads) { k.topk(p, threads); });
+  def("gather", [](K k, std::vector<Table> tables, std::vector<float> weights, A rows, I count, I d, A out, int threads) {
+    k.gather(tables.data(), weights.data(), tables.size(), rows, count, d, out, threads);
+  });
+  def("scatter_add", [](K k, Table table, A rows, I count, I d, A values, float weight, int threads) {
+    k.scatter_add(table, rows, count, d, values, weight, threads);
+  });
+  def("drop_messages", [](K k, Table x, I rows, I d, I first_column, const Dropout& dropout, int threads) {
+    k.drop_messages(x, rows, d, first_column, dropout, threads);
+  });
+  def("candidate_scores", [](K k, A query, Table table, A candidates, I batch, I count, I d, A out, int threads) {
+    k.candidate_scores(query, table, candidates, batch, count, d, out, threads);
+  });
+
+  m.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
+  m.def(
+      "sample_negatives",
+      [](A indptr, A indices, I items, A users, I batch, I count, I seed, A out, int threads) {
+        sample_negatives(indptr, indices, items, users, batch, count, seed, out, threads);
+      },
+      unlocked);
+  m.def(
+      "reach",
+      [](A indptr, A indices, I rows, A mask, I most_read, I most_reached, A reached, int threads) {
+        return reach(indptr, indices, rows, mask, most_read, most_reached, reached, threads);
+      },
+      unlocked);
+}

@@ -1,0 +1,215 @@
+// InfoNCE with its gradients, in three matrix products, which bound it.
+//
+// Anchors go by in strips, and only one strip of the B × B matrix exists at a time. Threads share a strip by blocks
+// of columns. Each block is exponentiated against its own row maxima, which is safe at any temperature; the blocks
+// are then rescaled and added in order, so the thread count does not change the result.
+#pragma once
+
+#include "kernels.h"
+#include "simd.h"
+#include "tile.h"
+
+namespace fastgcl {
+namespace {
+
+class Contrast {
+ public:
+  // `rows` lists the `count` rows that take part.
+  Contrast(const InfoNce& p, const int64_t* rows, int64_t count, int threads)
+      : p_(p),
+        rows_(rows),
+        count_(count),
+        width_(padded(p.d)),
+        strips_(parts(count, kStrip)),
+        blocks_(parts(count, kBlock)),
+        scale_(1.4426950408889634 / p.temperature),
+        a_(strips_ * kStrip * width_),
+        b_(blocks_ * kBlock * width_),
+        b_transposed_(blocks_ * kBlock * p.d),
+        to_b_(p.to_a ? blocks_ * kBlock * width_ : 0),
+        to_a_parts_(p.to_a ? blocks_ * kStrip * width_ : 0),
+        weights_(blocks_ * kStrip * kBlock),
+        peaks_(kStrip * padded(blocks_)),
+        sums_(kStrip * padded(blocks_)),
+        shares_(kStrip * padded(blocks_)),
+        own_cosines_(kStrip),
+        norms_a_(count),
+        norms_b_(count),
+        losses_(count),
+        scratch_(kStrip * width_, threads) {}
+
+  // Called by every thread of a parallel region. A static schedule keeps each block with one thread throughout.
+  void run() const {
+    const FlushDenormals flush;
+#pragma omp for schedule(static) nowait
+    for (int64_t i = 0; i < strips_ * kStrip; ++i) normalize(p_.a, i, a_, norms_a_);
+#pragma omp for schedule(static)
+    for (int64_t block = 0; block < blocks_; ++block) load_block(block);
+    for (int64_t first = 0; first < count_; first += kStrip) {
+#pragma omp for schedule(static)
+      for (int64_t block = 0; block < blocks_; ++block) exponentiate(first, block);
+#pragma omp for schedule(static)
+      for (int64_t r = 0; r < lesser(kStrip, count_ - first); ++r) finish_anchor(first, r);
+      if (!p_.to_a) continue;
+#pragma omp for schedule(static) nowait
+      for (int64_t block = 0; block < blocks_; ++block) push_to_block(first, block);
+    }
+    if (!p_.to_a) return;
+#pragma omp for schedule(static) nowait
+    for (int64_t block = 0; block < blocks_; ++block) {
+      for (int64_t j = block * kBlock; j < lesser(count_, (block + 1) * kBlock); ++j) {
+        write_gradient(to_b_ + j * width_, a_ + j * width_, b_ + j * width_, norms_b_[j], p_.to_b + rows_[j] * p_.d);
+      }
+    }
+  }
+
+  double loss() const {
+    double total = 0;
+    for (int64_t i = 0; i < count_; ++i) total += losses_[i];
+    return total / count_;
+  }
+
+ private:
+  // A block's operands stay in L1 and a thread's share of a strip in L2, on a Skylake Xeon at width 64.
+  static constexpr int64_t kStrip = 96, kBlock = 128;
+  static constexpr float kLeastNorm = 1e-12f;
+
+  void normalize(const float* from, int64_t i, float* units, float* norms) const {
+    float* unit = units + i * width_;
+    if (i >= count_) return static_cast<void>(std::memset(unit, 0, width_ * sizeof(float)));
+    const float* row = from + rows_[i] * p_.d;
+    const float norm = norms[i] = __builtin_sqrtf(dot(row, row, p_.d));
+    const float inverse = 1 / (norm < kLeastNorm ? kLeastNorm : norm);
+    for (int64_t c = 0; c < p_.d; c += kLanes) store(unit + c, load(row + c, p_.d - c) * inverse);
+  }
+
+  void load_block(int64_t block) const {
+    for (int64_t j = block * kBlock; j < (block + 1) * kBlock; ++j) {
+      normalize(p_.b, j, b_, norms_b_);
+      float* column = b_transposed_ + j / kPanel * kPanel * p_.d + j % kPanel;
+      for (int64_t c = 0; c < p_.d; ++c) column[c * kPanel] = b_[j * width_ + c];
+    }
+    if (p_.to_a) std::memset(to_b_ + block * kBlock * width_, 0, kBlock * width_ * sizeof(float));
+  }
+
+  // The strip's rows, rounded up to whole tiles.
+  int64_t strip_rows(int64_t first) const { return lesser(kStrip, parts(count_ - first, kTileRows) * kTileRows); }
+
+  void exponentiate(int64_t first, int64_t block) const {
+    const int64_t rows = strip_rows(first), left = block * kBlock, columns = lesser(kBlock, count_ - left);
+    float* weights = weights_ + block * kStrip * kBlock;
+    for (int64_t c = 0; c < columns; c += kPanel) {
+      multiply<false>({a_ + first * width_, width_, 1}, b_transposed_ + (left + c) * p_.d, kPanel, rows, p_.d, kPanel,
+                      weights + c, kBlock);
+    }
+    float peaks[kStrip];
+    for (int64_t r = 0; r < rows; ++r) {
+      float* row = weights + r * kBlock;
+      for (int64_t c = columns; c < kBlock; ++c) row[c] = -kInfinity;
+      if (const int64_t own = first + r - left; own >= 0 && own < columns) own_cosines_[r] = row[own];
+      Vec peak = load(row);
+      for (int64_t c = kLanes; c < kBlock; c += kLanes) peak = greater(peak, load(row + c));
+      peaks[r] = largest(peak);
+    }
+    const float scale = scale_;
+    for (int64_t r = 0; r < rows; ++r) {
+      float* row = weights + r * kBlock;
+      const float peak = peaks[r];
+      Vec total{};
+#pragma GCC unroll 8
+      for (int64_t c = 0; c < kBlock; c += kLanes) {
+        const Vec weight = power_of_two((load(row + c) - peak) * scale);
+        store(row + c, weight);
+        total += weight;
+      }
+      sums_[block * kStrip + r] = sum(total);
+    }
+    std::memcpy(peaks_ + block * kStrip, peaks, rows * sizeof(float));
+    if (!p_.to_a) return;
+    multiply<false>({weights, kBlock, 1}, b_ + left * width_, width_, rows, columns, width_,
+                    to_a_parts_ + block * kStrip * width_, width_);
+  }
+
+  // Joins the blocks of one anchor. A block's share turns its weights into softmax probabilities.
+  void finish_anchor(int64_t first, int64_t r) const {
+    const int64_t i = first + r;
+    float* shares = shares_ + r * padded(blocks_);
+    float peak = -kInfinity;
+    for (int64_t block = 0; block < blocks_; ++block) {
+      shares[block] = peaks_[block * kStrip + r];
+      if (shares[block] > peak) peak = shares[block];
+    }
+    for (int64_t block = 0; block < blocks_; block += kLanes) {
+      store(shares + block, power_of_two((load(shares + block, blocks_ - block) - peak) * scale_));
+    }
+    double total = 0;
+    for (int64_t block = 0; block < blocks_; ++block) total += shares[block] * sums_[block * kStrip + r];
+    losses_[i] = (static_cast<double>(peak) - own_cosines_[r]) / p_.temperature + __builtin_log(total);
+    if (!p_.to_a) return;
+    const float inverse = 1 / total;
+    for (int64_t block = 0; block < blocks_; ++block) shares[block] *= inverse;
+    float* expected = scratch_.mine();
+    for (int64_t c = 0; c < width_; c += kLanes) {
+      Vec mean{};
+      for (int64_t block = 0; block < blocks_; ++block) {
+        mean += shares[block] * load(to_a_parts_ + (block * kStrip + r) * width_ + c);
+      }
+      store(expected + c, mean);
+    }
+    write_gradient(expected, b_ + i * width_, a_ + i * width_, norms_a_[i], p_.to_a + rows_[i] * p_.d);
+  }
+
+  void push_to_block(int64_t first, int64_t block) const {
+    const int64_t rows = lesser(kStrip, count_ - first);
+    float* scaled = scratch_.mine();
+    for (int64_t r = 0; r < rows; ++r) {
+      const float share = shares_[r * padded(blocks_) + block];
+      for (int64_t c = 0; c < width_; c += kLanes) {
+        store(scaled + r * width_ + c, share * load(a_ + (first + r) * width_ + c));
+      }
+    }
+    const int64_t columns = lesser(kBlock, parts(count_ - block * kBlock, 4) * 4);
+    multiply<true>({weights_ + block * kStrip * kBlock, 1, kBlock}, scaled, width_, columns, rows, width_,
+                   to_b_ + block * kBlock * width_, width_);
+  }
+
+  // The gradient to a unit row is its softmax-weighted partners less its own partner; take it back through the norm.
+  void write_gradient(float* expected, const float* partner, const float* unit, float norm, float* out) const {
+    for (int64_t c = 0; c < width_; c += kLanes) store(expected + c, load(expected + c) - load(partner + c));
+    const float along = norm < kLeastNorm ? 0 : dot(expected, unit, width_);
+    const float scale = 1 / (p_.temperature * count_ * (norm < kLeastNorm ? kLeastNorm : norm));
+    for (int64_t c = 0; c < p_.d; c += kLanes) {
+      store(out + c, (load(expected + c) - along * load(unit + c)) * scale, p_.d - c);
+    }
+  }
+
+  const InfoNce& p_;
+  const int64_t* rows_;
+  const int64_t count_, width_, strips_, blocks_;
+  const float scale_;  // from cosines to powers of two
+  const Buffer<float> a_, b_, b_transposed_, to_b_, to_a_parts_, weights_, peaks_, sums_, shares_, own_cosines_;
+  const Buffer<float> norms_a_, norms_b_;
+  const Buffer<double> losses_;
+  const PerThread<float> scratch_;
+};
+
+double info_nce(const InfoNce& p, int threads) {
+  const Buffer<int64_t> rows(p.rows);
+  int64_t count = 0;
+  for (int64_t i = 0; i < p.rows; ++i) {
+    if (!p.mask || p.mask[i]) {
+      rows[count++] = i;
+    } else if (p.to_a) {
+      std::memset(p.to_a + i * p.d, 0, p.d * sizeof(float));
+      std::memset(p.to_b + i * p.d, 0, p.d * sizeof(float));
+    }
+  }
+  if (count == 0) return 0;
+  const Contrast contrast(p, rows, count, threads);
+#pragma omp parallel num_threads(threads) if (count > 128)
+  contrast.run();
+  return contrast.loss();
+}
+
+}  // namespace
+}  // namespace fastgcl

@@ -1,0 +1,102 @@
+// The CPU kernels' arguments, and the table through which one instruction set's build is called.
+// fastgcl/backends/contract.py says what each kernel computes. Nothing here checks its arguments.
+#pragma once
+
+#include <cstdint>
+
+namespace fastgcl {
+
+// Row-major float32 or bfloat16.
+struct Table {
+  void* data;
+  bool bfloat16;
+};
+
+// A graph's rows in processing order. A hub row is cut into pieces, which are summed apart and then added in order.
+struct Schedule {
+  const int32_t* target;  // [pieces] the row, or ~slot for a piece of a hub
+  const int64_t* start;   // [pieces + 1] into indices and values
+  const int32_t* indices;
+  const float* values;
+  const int64_t* chunk_start;  // [chunks + 1] into pieces; a chunk is one thread's unit of work
+  const int32_t* slot_row;     // [slots]
+  const int64_t* hub_start;    // [hubs + 1] into slots
+  int64_t chunks, hubs, most_edges, most_pieces;  // the last two are per chunk
+};
+
+struct Dropout {
+  int64_t seed;
+  uint32_t hop, threshold;  // a threshold of 0 keeps everything
+  float scale;
+  bool transposed;
+};
+
+struct Noise {
+  const float* eps;  // [views], or null
+  int64_t seed;
+  uint32_t hop, first_view;
+  int64_t first_column, width;
+};
+
+struct Product {
+  Schedule schedule;
+  Table x;
+  int64_t d;
+  const bool* needed;
+  const bool* live;
+  Dropout dropout;
+};
+
+struct Adam {
+  float* parameter;
+  float* mean;
+  float* square;
+  float beta1, beta2, rest1, rest2;  // rest is 1 - beta, rounded once
+  float step_size, root_scale, eps;  // the first two carry the bias corrections
+};
+
+struct InfoNce {
+  const float* a;
+  const float* b;
+  const bool* mask;
+  int64_t rows, d;
+  double temperature;
+  float* to_a;  // null if no gradients are wanted
+  float* to_b;
+};
+
+struct TopK {
+  const float* users;
+  const float* items;
+  int64_t user_count, item_count, d, k;
+  const int64_t* indptr;  // null if nothing is excluded
+  const int32_t* indices;
+  const int64_t* rows;
+  float* scores;
+  int64_t* best;
+};
+
+struct Kernels {
+  void (*product)(const Product&, const Noise&, Table out, int64_t views, int64_t rows, int threads);
+  void (*product_adam)(const Product&, const float* extra, const bool* has_extra, const Adam&, int threads);
+  void (*adam)(const Adam&, const float* gradient, int64_t size, int threads);
+  double (*info_nce)(const InfoNce&, int threads);
+  void (*topk)(const TopK&, int threads);
+  void (*gather)(const Table* tables, const float* weights, int64_t terms, const int64_t* rows, int64_t count,
+                 int64_t d, float* out, int threads);
+  void (*scatter_add)(Table table, const int64_t* rows, int64_t count, int64_t d, const float* values, float weight,
+                      int threads);
+  void (*drop_messages)(Table x, int64_t rows, int64_t d, int64_t first_column, const Dropout&, int threads);
+  void (*candidate_scores)(const float* query, Table table, const int64_t* candidates, int64_t batch, int64_t count,
+                           int64_t d, float* out, int threads);
+};
+
+extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;
+
+// These two gain nothing from vector instructions.
+void sample_negatives(const int64_t* indptr, const int32_t* indices, int64_t items, const int64_t* users, int64_t batch,
+                      int64_t count, int64_t seed, int64_t* out, int threads);
+bool reach(const int64_t* indptr, const int32_t* indices, int64_t rows, const bool* mask, int64_t most_read,
+           int64_t most_reached, bool* reached, int threads);
+
+}  // namespace fastgcl

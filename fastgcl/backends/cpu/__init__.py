@@ -1,0 +1,22 @@
+"""The C++ kernels of csrc/cpu."""
+
+from fastgcl.backends.cpu.dense import adam, candidate_scores, drop_messages, gather, info_nce, scatter_add, topk
+from fastgcl.backends.cpu.native import instruction_set, instruction_sets, use_instruction_set
+from fastgcl.backends.cpu.sparse import product, product_adam, reach, sample_negatives
+
+__all__ = [
+    "adam",
+    "candidate_scores",
+    "drop_messages",
+    "gather",
+    "info_nce",
+    "instruction_set",
+    "instruction_sets",
+    "product",
+    "product_adam",
+    "reach",
+    "sample_negatives",
+    "scatter_add",
+    "topk",
+    "use_instruction_set",
+]

@@ -1,0 +1,61 @@
+"""Launchers of the CPU kernels on dense rows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fastgcl.backends import memory
+from fastgcl.backends.contract import AdamState, Dropout
+from fastgcl.backends.cpu import native
+from fastgcl.backends.cpu.native import address
+from fastgcl.graph import Graph
+
+
+def gather(tables: Sequence[Tensor], weights: Sequence[float], rows: Tensor) -> Tensor:
+    out = memory.empty((rows.shape[0], tables[0].shape[1]), torch.float32, rows.device)
+    native.run("gather", [native.table(table) for table in tables], weights, address(rows), *out.shape, address(out))
+    return out
+
+
+def scatter_add(table: Tensor, rows: Tensor, values: Tensor, weight: float) -> None:
+    native.run("scatter_add", native.table(table), address(rows), *values.shape, address(values), weight)
+
+
+def drop_messages(x: Tensor, dropout: Dropout, first_column: int) -> None:
+    for view in x:
+        native.run("drop_messages", native.table(view), *view.shape, first_column, native.dropout(dropout))
+
+
+def info_nce(
+    a: Tensor, b: Tensor, temperature: float, mask: Tensor | None, gradients: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    to_a, to_b = (a.new_empty(a.shape[0] if gradients else 0, a.shape[1]) for _ in range(2))
+    outputs = (address(to_a), address(to_b)) if gradients else (0, 0)
+    problem = native.module.InfoNce(address(a), address(b), address(mask), *a.shape, temperature, *outputs)
+    return a.new_tensor(native.run("info_nce", problem)), to_a, to_b
+
+
+def candidate_scores(query: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
+    out = query.new_empty(candidates.shape)
+    shape = (*candidates.shape, query.shape[1])
+    native.run("candidate_scores", address(query), native.table(table), address(candidates), *shape, address(out))
+    return out
+
+
+def topk(users: Tensor, items: Tensor, k: int, exclude: Graph | None, rows: Tensor | None) -> tuple[Tensor, Tensor]:
+    shape = (users.shape[0], min(k, items.shape[0]))
+    scores, best = users.new_empty(shape), users.new_empty(shape, dtype=torch.int64)
+    if all(shape):
+        skip = (0, 0, 0) if exclude is None else map(address, (exclude.indptr, exclude.indices, rows))
+        sizes = (shape[0], *items.shape, shape[1])
+        problem = native.module.TopK(address(users), address(items), *sizes, *skip, address(scores), address(best))
+        native.run("topk", problem)
+    if spare := k - shape[1]:
+        pad = torch.nn.functional.pad
+        return pad(scores, (0, spare), value=-torch.inf), pad(best, (0, spare), value=-1)
+    return scores, best
+
+
+def adam(parameter: Tensor, gradient: Tensor, state: AdamState) -> None:
+    native.run("adam", native.adam(parameter, state), address(gradient), parameter.numel())

@@ -1,0 +1,83 @@
+"""Launchers of the CPU kernels that walk a graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastgcl.backends import memory
+from fastgcl.backends.contract import AdamState, Dropout, Noise
+from fastgcl.backends.cpu import native
+from fastgcl.backends.cpu.native import address
+from fastgcl.backends.cpu.schedule import Schedule, schedule
+from fastgcl.graph import Graph
+
+# Shares of a graph's edges. Rows with more than the first reach nearly everything, so it is not worth looking.
+# Past the second, skipping the other rows saves less than the masks cost.
+_MOST_READ = 0.1
+_MOST_REACHED = 0.8
+
+
+def product(
+    graph: Graph,
+    x: Tensor,
+    *,
+    needed: Tensor | None = None,
+    live: Tensor | None = None,
+    noise: Noise | None = None,
+    dropout: Dropout | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    views = len(noise.eps) if noise else x.shape[0]
+    out = memory.empty((views, graph.shape[0], x.shape[2]), dtype, x.device)
+    if not out.numel():
+        return out
+    plan = schedule(graph)
+    eps = torch.tensor(noise.eps, dtype=torch.float32) if noise else None
+    # Views with operands of their own go one by one: together they would overflow the cache.
+    for view, operand in enumerate(x):
+        spec = (0, 0, 0, 0, 0, 0)
+        if noise and eps is not None:
+            spec = (address(eps[view]), int(noise.seed), noise.hop, view, noise.first_column, noise.width)
+        problem = _problem(plan, operand, needed, live, dropout)
+        native.run(
+            "product", problem, native.module.Noise(*spec), native.table(out[view]), views // len(x), graph.shape[0]
+        )
+    return out
+
+
+def product_adam(
+    graph: Graph,
+    x: Tensor,
+    live: Tensor | None,
+    dropout: Dropout | None,
+    extra: Tensor | None,
+    has_extra: Tensor | None,
+    parameter: Tensor,
+    state: AdamState,
+) -> None:
+    """``adam`` on the gradient ``product(graph, x)[0]``, plus ``extra`` on the rows of ``has_extra``."""
+    if parameter.numel():
+        problem = _problem(schedule(graph), x[0], None, live, dropout)
+        native.run("product_adam", problem, address(extra), address(has_extra), native.adam(parameter, state))
+
+
+def _problem(plan: Schedule, x: Tensor, needed: Tensor | None, live: Tensor | None, dropout: Dropout | None) -> Any:
+    masks = address(needed), address(live)
+    return native.module.Product(plan.native, native.table(x), x.shape[1], *masks, native.dropout(dropout))
+
+
+def reach(graph: Graph, mask: Tensor) -> Tensor | None:
+    """The mask of a square graph's rows that the rows of ``mask`` read, or None if they hold most of its edges."""
+    reached = torch.zeros_like(mask)
+    csr = address(graph.indptr), address(graph.indices), graph.shape[0]
+    limits = int(_MOST_READ * graph.nnz), int(_MOST_REACHED * graph.nnz)
+    few = native.module.reach(*csr, address(mask), *limits, address(reached), native.threads())
+    return reached if few else None
+
+
+def sample_negatives(seen: Graph, users: Tensor, count: int, seed: Tensor) -> Tensor:
+    out = users.new_empty(users.shape[0], count)
+    csr = address(seen.indptr), address(seen.indices), seen.shape[1]
+    native.module.sample_negatives(*csr, address(users), *out.shape, int(seed), address(out), native.threads())
+    return out

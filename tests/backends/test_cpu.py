@@ -1,0 +1,69 @@
+"""What only the CPU kernels promise. tests/ops compares their values with the maths."""
+
+import multiprocessing
+
+import pytest
+import torch
+
+from fastgcl import Dataset, backends, ops
+from fastgcl.backends import memory
+from tests.graphs import normal
+
+DATA = Dataset.generate(6000, 300, 100_000)
+GRAPH = DATA.train.normalized().bipartite()
+
+
+def everything():
+    x = normal(GRAPH.shape[0], 40).requires_grad_()
+    rows = torch.arange(0, 6300, 7)
+    views = ops.propagate(GRAPH, x, 3, (0.1, 0.1), 3, rows, edge_dropout=0.1)
+    loss = ops.info_nce(views[0, 3], views[1, 2])
+    candidates = ops.sample_negatives(DATA.train, rows[:800], 8, 1)
+    ranked = ops.topk(x[:6000], x[6000:], 10, DATA.train)
+    return views, loss, *torch.autograd.grad(loss, x), candidates, *ranked
+
+
+def test_the_thread_count_changes_no_bit():
+    before, results = torch.get_num_threads(), []
+    for threads in (1, 2, 5):
+        torch.set_num_threads(threads)
+        results.append(everything())
+    torch.set_num_threads(before)
+    for one, *others in zip(*results, strict=True):
+        assert all(torch.equal(one, other) for other in others)
+
+
+def test_a_skewed_graph_matches_the_reference():
+    assert GRAPH.degrees().max() > 2048, "the graph should have a hub row that is cut into pieces"
+    x = normal(GRAPH.shape[0], 64)
+    with backends.use("reference"):
+        wanted = ops.propagate(GRAPH, x, 2)
+    torch.testing.assert_close(ops.propagate(GRAPH, x, 2), wanted)
+
+
+def _product_in_child(x, wanted):
+    raise SystemExit(int(ops.spmm(GRAPH, x).numpy().tobytes() != wanted))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_hang():
+    before, x = torch.get_num_threads(), normal(GRAPH.shape[0], 8)
+    torch.set_num_threads(2)
+    arguments = x, ops.spmm(GRAPH, x).numpy().tobytes()
+    child = multiprocessing.get_context("fork").Process(target=_product_in_child, args=arguments, daemon=True)
+    child.start()
+    torch.set_num_threads(before)
+    child.join(300)
+    assert child.exitcode == 0
+
+
+def test_a_large_block_is_reused_only_when_its_last_view_is_gone():
+    def make():
+        return memory.empty((1 << 20,), torch.float32, torch.device("cpu"))
+
+    memory.release()
+    view = make()[:5]
+    address, other = view.data_ptr(), make()
+    assert other.data_ptr() != address
+    del view
+    assert make().data_ptr() == address

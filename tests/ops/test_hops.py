@@ -1,0 +1,50 @@
+import pytest
+import torch
+
+from fastgcl import ops
+from tests.graphs import assert_same_with_gradients, awkward, dense, literal_hops, normal
+
+ONE, OTHER = torch.tensor([4, 9, 4, 60]), torch.tensor([1, 9, 0, 30])
+
+
+def test_reads_of_a_propagation(backend):
+    graph = awkward()
+
+    def ours(x):
+        hops = ops.Propagation(graph, x, 3, (0, 0.1), 5, torch.cat([ONE, OTHER]))
+        return hops.pool([0, 0.5, 0.25, 2], ONE) * hops.at(1, OTHER, view=1) + hops.at(0, OTHER)
+
+    def literal(x):
+        clean, noisy = (literal_hops(dense(graph), x, 3, eps, 5, view) for view, eps in enumerate((0, 0.1)))
+        return (0.5 * clean[1] + 0.25 * clean[2] + 2 * clean[3])[ONE] * noisy[1, OTHER] + x[OTHER]
+
+    assert_same_with_gradients(ours, literal, normal(70, 12))
+
+
+def test_reads_of_any_tables(backend):
+    def ours(a, b):
+        hops = ops.Hops([a, b.tanh()])
+        return hops.pool([1, 3], ONE) * hops.at(1, OTHER)
+
+    assert_same_with_gradients(
+        ours, lambda a, b: (a + 3 * b.tanh())[ONE] * b.tanh()[OTHER], normal(70, 5), normal(70, 5, seed=1)
+    )
+
+
+def test_a_second_backward_pass_gives_the_same_gradient():
+    x = normal(70, 4).requires_grad_()
+    loss = ops.Propagation(awkward(), x, 2).at(2, ONE).square().sum()
+    first, second = (torch.autograd.grad(loss, x, retain_graph=True)[0] for _ in range(2))
+    assert first.any()
+    assert torch.equal(first, second)
+
+
+def test_scores(backend):
+    table, query, candidates = normal(70, 50), normal(2, 50, seed=1), torch.stack([ONE, OTHER])
+    wanted = torch.einsum("bd,bmd->bm", query, table[candidates])
+    torch.testing.assert_close(ops.Hops([table]).scores(0, query, candidates), wanted)
+
+
+def test_a_row_that_was_not_computed_is_refused():
+    with pytest.raises(ValueError, match="not computed"):
+        ops.Propagation(awkward(), normal(70, 4), 2, rows=ONE).at(2, OTHER)

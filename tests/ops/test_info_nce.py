@@ -1,0 +1,105 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastgcl import backends, ops
+from tests.graphs import WIDTHS, assert_same_with_gradients, normal
+
+
+def literal(a, b, temperature=0.2):
+    return F.cross_entropy(F.normalize(a) @ F.normalize(b).T / temperature, torch.arange(len(a)))
+
+
+@pytest.mark.parametrize("width", WIDTHS[1:])
+@pytest.mark.parametrize("rows", [1, 5, 97, 259])
+def test_values_and_gradients(backend, rows, width):
+    assert_same_with_gradients(ops.info_nce, literal, normal(rows, width), normal(rows, width, seed=1))
+
+
+def test_width_one_has_a_loss_but_no_slope(backend):
+    a, b = normal(40, 1).requires_grad_(), normal(40, 1, seed=1)
+    loss = ops.info_nce(a, b)
+    loss.backward()
+    torch.testing.assert_close(loss, literal(a, b))
+    assert a.grad.abs().max() < 1e-5
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(10, 300), st.integers(2, 80), st.floats(0.1, 5), st.integers(0, 99))
+def test_a_mask_is_a_row_subset(rows, width, temperature, seed):
+    mask = normal(rows, seed=seed) > 0
+    mask[:2] = True
+    assert_same_with_gradients(
+        lambda a, b: ops.info_nce(a, b, temperature, mask),
+        lambda a, b: literal(a[mask], b[mask], temperature),
+        normal(rows, width, seed=seed),
+        normal(rows, width, seed=seed + 1),
+        tolerance=1e-4,
+    )
+
+
+def test_the_error_is_near_plain_pytorchs_own(backend):
+    def gradient(function, dtype):
+        a = normal(500, 64).to(dtype).requires_grad_()
+        return torch.autograd.grad(function(a, normal(500, 64, seed=1).to(dtype), 0.15), a)[0].double()
+
+    exact = gradient(literal, torch.float64)
+    ours, plain = ((gradient(function, torch.float32) - exact).abs().max() for function in (ops.info_nce, literal))
+    assert ours <= 2 * plain
+
+
+def test_four_identical_vectors_give_ln_4(backend):
+    assert ops.info_nce(torch.ones(4, 8), torch.ones(4, 8)).item() == pytest.approx(math.log(4), rel=1e-6)
+
+
+@pytest.mark.parametrize("temperature", [1e-2, 1e-4, 1e-12])
+def test_a_very_small_temperature(backend, temperature):
+    a, b = normal(150, 16).requires_grad_(), normal(150, 16, seed=1).requires_grad_()
+    loss = ops.info_nce(a, b, temperature)
+    loss.backward()
+    assert loss.item() == pytest.approx(literal(a.double(), b.double(), temperature).item(), rel=1e-5)
+    assert a.grad.isfinite().all()
+    assert b.grad.isfinite().all()
+
+
+def test_a_zero_row(backend):
+    a = normal(9, 8)
+    a[3] = 0
+    assert_same_with_gradients(ops.info_nce, literal, a, normal(9, 8, seed=1))
+
+
+def test_a_nan_reaches_the_loss(backend):
+    for side in range(2):
+        views = normal(2, 200, 8)
+        views[side, 150, 3] = torch.nan
+        assert ops.info_nce(*views).isnan()
+
+
+def test_strided_views_and_no_gradient(backend):
+    a, b = normal(16, 130).T, normal(130, 32, seed=1)[:, ::2]
+    torch.testing.assert_close(ops.info_nce(a, b), literal(a, b))
+
+
+def test_gradcheck():
+    views = [normal(5, 3, seed=seed, dtype=torch.float64).requires_grad_() for seed in range(2)]
+    with backends.use("reference"):
+        assert torch.autograd.gradcheck(ops.info_nce, views)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((normal(4, 8), normal(4, 8), 0), "temperature is 0"),
+        ((normal(4, 8), normal(4, 8), -1), "above 0"),
+        ((normal(4, 8), normal(4, 8), 1e-30), "at least 1e-20"),
+        ((normal(4, 8), normal(5, 8)), r"b has shape \[5, 8\]"),
+        ((normal(0, 8), normal(0, 8)), "at least one row"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ops.info_nce(*arguments)

@@ -1,0 +1,51 @@
+"""The ops as PyTorch's compiler sees them."""
+
+import pytest
+import torch
+
+from fastgcl import ops
+from tests.graphs import awkward, normal
+
+GRAPH = awkward(20, density=0.3)
+CSR = GRAPH.indptr, GRAPH.indices, GRAPH.values
+ROWS, SEED = torch.tensor([3, 7, 3, 11]), torch.tensor(5)
+CANDIDATES, ALPHA = torch.tensor([[1, 2], [4, 5], [9, 0], [8, 8]]), torch.full((3, 4), 0.25)
+
+
+def leaf(*shape, seed=0):
+    return normal(*shape, seed=seed).requires_grad_()
+
+
+CALLS = {
+    "spmm": (*CSR, 20, leaf(20, 6), 0.2, SEED, 1, False),
+    "propagate": (*CSR, leaf(20, 6), ROWS, SEED, 2, [0.0, 0.1], 0.0, 0.0, False),
+    "propagate_backward": (*CSR, normal(2, 3, 4, 6), ROWS, SEED, 0.0, 0.0, False),
+    "info_nce": (leaf(5, 6), leaf(5, 6, seed=1), 0.2, None, True),
+    "topk": (leaf(20, 6), leaf(20, 6, seed=1), 3, *CSR, None),
+    "hop_mix": (normal(4, 6), leaf(3, 4, 6), leaf(3, 20, 6), CANDIDATES, ALPHA),
+    "hop_mix_backward": (normal(2, 4, 6), CANDIDATES.T, 20),
+    "dropout": (leaf(5, 6), 0.5, SEED, 1),
+    "sample_negatives": (*CSR, 20, ROWS, 3, SEED),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_opcheck(name):
+    results = torch.library.opcheck(getattr(torch.ops.fastgcl, name).default, CALLS[name])
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def every_op(x):
+    hops = ops.propagate(GRAPH, x, 2, eps=0.1, seed=7)
+    views = ops.propagate(GRAPH, x, 2, eps=(0, 0.1), seed=SEED, rows=ROWS)
+    candidates = ops.sample_negatives(GRAPH, ROWS, 2, seed=1)
+    mixed = ops.hop_mix(views[0, 0], views[1], hops, candidates, ALPHA)
+    ranked = ops.topk(x, ops.spmm(GRAPH, ops.dropout(x, 0.1, 4)), 3, GRAPH)[0][2:]
+    return ops.info_nce(mixed.mean(0), views[0, 2], temperature=0.2) + ranked.mean()
+
+
+def test_one_compiled_graph_gives_the_eager_result():
+    x = leaf(20, 6)
+    eager, compiled = every_op(x), torch.compile(every_op, fullgraph=True)(x)
+    torch.testing.assert_close(compiled, eager)
+    torch.testing.assert_close(torch.autograd.grad(compiled, x), torch.autograd.grad(eager, x))
