@@ -44,6 +44,12 @@ def load(source: Any, options: Options) -> Dataset:
     return read_source(source, options).dataset(options)
 
 
+def source_files(source: Any, trust: Any = None) -> list[Path]:
+    """The files that ``load`` would read, so that a command can refuse to write over them."""
+    sources = [*_locate(source)[1].values(), trust]
+    return [Path(one).expanduser() for one in sources if isinstance(one, str | os.PathLike)]
+
+
 def read_source(source: Any, options: Options) -> Reading:
     name, sources, published = _locate(source)
     trust = sources.pop("trust", None)

@@ -92,7 +92,11 @@ def trimmed(cells: Cells) -> tuple[Cells, Note]:
     columns, padded = dict(cells.columns), np.zeros(len(cells.rows), dtype=bool)
     for role in ("user", "item"):
         values = pc.utf8_trim_whitespace(columns[role].values)
-        padded |= columns[role].where(pc.not_equal(values, columns[role].values))
+        changed = pc.not_equal(values, columns[role].values)
+        if changed.true_count:
+            padded |= columns[role].where(changed)
+            # After a blank, the parser takes quotes for text.
+            values = pc.if_else(changed, pc.replace_substring_regex(values, '^"([^"]*)"$', r"\1"), values)
         columns[role] = Column(values, columns[role].codes)
     note = Note(cells.name, "rows with blanks around an id, trimmed", int(padded.sum()), cells.rows[padded])
     return replace(cells, columns=columns), note

@@ -34,11 +34,12 @@ def _ranks(first: str, nouns: str, last: str) -> list[list[str]]:
     return [[f"{first}id"], [first], numbered, nouns.split(), last.split()]
 
 
-_USER = _ranks("user", "u user customer client member visitor reviewer buyer account person listener", "username")
+# Names such as u or user1 are left out: they are as likely to be ids.
+_USER = _ranks("user", "user customer client member visitor reviewer buyer account person listener", "uid username")
 _ITEM = _ranks(
     "item",
-    "i item product movie film book song track artist business article video game anime recipe venue asin isbn sku",
-    "itemname productname stockcode title",
+    "item product movie film book song track artist business article video game anime recipe venue asin isbn sku",
+    "iid itemname productname stockcode title",
 )
 INTERACTIONS = Schema({
     "user": _USER,
@@ -54,8 +55,8 @@ INTERACTIONS = Schema({
     ],
 })  # fmt: skip
 _ENDS = {
-    "user": "source src from fromnode fromuser trustor truster follower user1 usera",
-    "item": "target dst to tonode touser trustee followee followed user2 userb friend v",
+    "user": "source src from fromnode fromuser trustor truster follower",
+    "item": "target dst to tonode touser trustee followee followed friend",
 }
 RELATIONS = Schema(
     {

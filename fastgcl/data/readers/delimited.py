@@ -18,57 +18,60 @@ _BLOCK_BYTES = 2**22  # also the longest row
 
 
 def read_delimited(
-    file: TextFile, separator: str, start: int, layout: Layout, options: Options
+    file: TextFile, separator: str, start: int, width: int, layout: Layout, options: Options
 ) -> tuple[Cells, list[Note]]:
-    """The rows after the first ``start`` lines."""
+    """The rows after the first ``start`` lines. Most have ``width`` cells; the others take a slower way."""
     wanted = layout.wanted(options)
-    if not any(file.head[start:]) and sum(block.count("\n") + 1 for block in file.blocks()) <= start:
-        raise ValueError(f"{file.name} has a header but no rows")
+    names = [str(column) for column in range(max(width, max(wanted.values()) + 1))]
     ragged = _Ragged(file.name, separator, layout)
-    names = [str(column) for column in range(layout.width)]
     chunks: dict[str, list[pa.Array]] = {role: [] for role in wanted}
-    count, broken, last = 0, [np.zeros(0, np.int64)], b""
+    count, broken, last = 0, [np.zeros(0, np.int64)], ""
     try:
         with file.stream() as stream:
             for batch in arrow_csv.open_csv(
                 stream,
                 # Arrow numbers the ragged rows only when it reads on one thread.
-                arrow_csv.ReadOptions(False, _BLOCK_BYTES, skip_rows=start, column_names=names, encoding=file.encoding),
+                arrow_csv.ReadOptions(
+                    use_threads=False,
+                    block_size=_BLOCK_BYTES,
+                    skip_rows=start,
+                    column_names=names,
+                    encoding=file.encoding,
+                ),
                 arrow_csv.ParseOptions(
-                    separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=ragged.take
+                    delimiter=separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=ragged.take,
                 ),
-                arrow_csv.ConvertOptions(
-                    column_types={name: pa.string() if int(name) in wanted.values() else pa.binary() for name in names}
-                ),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 for role, column in wanted.items():
                     chunks[role].append(batch.column(column))
+                for cells in batch.columns[layout.width :]:
+                    if (at := pc.index(pc.equal(pc.utf8_trim_whitespace(cells), ""), False).as_py()) >= 0:
+                        raise ValueError(ragged.surplus(ragged.numbers(start, count + at + 1)[-1], cells[at].as_py()))
                 broken += [count + _with_line_breaks(cells) for cells in batch.columns]
                 count += len(batch)
-                last = batch.columns[-1][-1].as_buffer().to_pybytes() if len(batch) else last
+                last = batch.columns[-1][-1].as_py() if len(batch) else last
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
-            raise ValueError(
-                f"{file.name} has a row of over 4 MB after row {start + count}; is a quote left open?"
-            ) from None
+            ragged.fault = f"{file.name} has a row of over 4 MB after row {start + count}; is a quote left open?"
         raise ValueError(ragged.fault) if ragged.fault else error from None
 
-    rows = np.arange(start + 1, start + 1 + count + len(ragged.rows), dtype=np.int32)
-    if ragged.rows:
-        rows = np.concatenate([np.delete(rows, np.array(ragged.rows) - start - 1), ragged.rows])
-    if last.endswith((b"\n", b"\r")) and len(last.splitlines()) > 1:
+    rows = np.concatenate([ragged.numbers(start, count), np.array(ragged.rows, np.int32)])
+    # Arrow lets the end of the file close a quote, and the rest of the file is then one cell.
+    if last.endswith(("\n", "\r")) and len(last.splitlines()) > 1:
         raise ValueError(_open_quote(file.name, rows[count - 1]))
     columns = {}
     for role, column in wanted.items():
         parts = [*chunks.pop(role), pa.array([cells[column] for cells in ragged.cells], pa.string())]
         columns[role] = Column.of(pa.chunked_array(parts))
     spanning = rows[np.unique(np.concatenate(broken))]
-    if len(spanning):
-        for role in ("user", "item"):
-            if (
-                flags := columns[role].where(pc.match_substring_regex(columns[role].values, r"\S\s*[\r\n]\s*\S"))
-            ).any():
-                raise ValueError(_open_quote(file.name, rows[flags.argmax()]))
+    for ids in (columns["user"], columns["item"]) if len(spanning) else ():
+        if (flags := ids.where(pc.match_substring_regex(ids.values, r"\S\s*[\r\n]\s*\S"))).any():
+            row = rows[flags.argmax()]
+            raise ValueError(f"row {row} of {file.name} has a line break inside an id; remove it, or close its quote")
     notes = [
         Note(file.name, "rows with too few cells, filled on the right", len(ragged.short), np.array(ragged.short)),
         Note(file.name, "rows with a line break inside quotes, kept", len(spanning), spanning),
@@ -88,21 +91,29 @@ class _Ragged:
         self.fault: str | None = None
 
     def take(self, row: arrow_csv.InvalidRow) -> str:
-        if "\n" in row.text or "\r" in row.text:
+        if row.text.count('"') % 2 and ("\n" in row.text or "\r" in row.text):
             self.fault = _open_quote(self.name, row.number)
             return "error"
         cells = next(csv.reader([row.text], delimiter=self.separator), [])
-        if any(cell.strip() for cell in cells[self.width :]):
-            self.fault = (
-                f"row {row.number} of {self.name} has {len(cells)} cells, but the table has {self.width} columns: "
-                f"{row.text[:80]!r}; put quotes round any cell that holds {self.separator!r}"
-            )
+        if extra := "".join(cells[self.width :]).strip():
+            self.fault = self.surplus(row.number, extra)
             return "error"
-        if self.ids_end <= len(cells) < self.width:
+        if self.ids_end <= len(cells) < min(self.width, row.expected_columns):
             self.short.append(row.number)
         self.rows.append(row.number)
         self.cells.append(cells + [""] * (self.width - len(cells)))
         return "skip"
+
+    def surplus(self, row: int, text: str) -> str:
+        return (
+            f"row {row} of {self.name} holds {text[:60]!r} beyond the table's {self.width} columns; "
+            f"name every column, and put quotes round any cell that holds {self.separator!r}"
+        )
+
+    def numbers(self, start: int, count: int) -> np.ndarray:
+        """The numbers in the file of the first ``count`` rows that are not ragged."""
+        rows = np.arange(start + 1, start + 1 + count + len(self.rows), dtype=np.int32)
+        return np.delete(rows, [row - start - 1 for row in self.rows if row <= rows[-1]])[:count]
 
 
 def _with_line_breaks(cells: pa.Array) -> np.ndarray:
@@ -110,7 +121,7 @@ def _with_line_breaks(cells: pa.Array) -> np.ndarray:
     text = cells.buffers()[2].to_pybytes()
     if b"\n" not in text and b"\r" not in text:
         return np.zeros(0, np.int64)
-    return np.flatnonzero(pc.or_(*(pc.match_substring(cells, end) for end in "\r\n")).to_numpy(zero_copy_only=False))
+    return np.flatnonzero(pc.match_substring_regex(cells, r"[\r\n]").to_numpy(zero_copy_only=False))
 
 
 def _open_quote(name: str, row: int) -> str:

@@ -1,7 +1,7 @@
 """Text files with no header can be read in more than one way. These rules settle it, or stop and ask."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -25,22 +25,43 @@ def lists_or_pairs(lines: Lines, sample: Sample, options: Options, schema: Schem
     full = lines.widths[lines.widths > 1]
     even = full.min() == full.max()
     rated = all(is_number(row[2]) for row in sample if len(row) > 2)
-    if not repeats and not (even and rated) and not (schema.social and rated and full.max() == 3):
-        return "lists"
-    if even and repeats:
-        if rated or all(re.search(r"\d[-/:.]\d", row[2]) for row in sample if len(row) > 2):
-            return "pairs"
-    elif not repeats and lines.widths.min() == 1:
-        return "lists"
-    if like is not None and (like.format == "lists" or like.ignored or len(like.columns) > 2):
-        return "lists" if like.format == "lists" else "pairs"
+    if like is not None and like.format != "lists" and rated and full.max() == len(like.columns) + len(like.ignored):
+        return "pairs"
     if schema.social and rated and full.max() == 3:
         return "pairs"
+    if not repeats and (not (even and rated) or lines.widths.min() == 1):
+        return "lists"
+    if repeats and even and (rated or all(re.search(r"\d[-/:.]\d", row[2]) for row in sample if len(row) > 2)):
+        return "pairs"
+    if like is not None and like.format == "lists":
+        return "lists"
     odd = "" if even else f" (row {lines.rows[lines.widths > 1][(full != full[0]).argmax()]} differs in length)"
     way_out = schema.way_out() if schema.social else "give --format lists or --format pairs"
     raise ValueError(
         f"{lines.name} could be lists (user item item ...) or pairs (user item rating ...){odd}; {way_out}"
     )
+
+
+def table_or_words(name: str, sample: Sample, separator: str) -> str | None:
+    """A .txt file's separator, or None where its tabs are blanks like any other, as in lists."""
+    spaced = sum(any(" " in cell.strip() for cell in row[:2]) for row in sample)
+    if 2 * spaced > len(sample):
+        raise ValueError(
+            f"the cells of {name} could be parted by {separator!r} or by blanks; give --format csv, tsv, pairs or lists"
+        )
+    gaps = any("" in row[:-1] for row in sample)
+    return None if separator == "\t" and not spaced and not gaps else separator
+
+
+def check_titles(name: str, titles: Mapping[int, Sequence[str]], header_row: int, sample: Sample) -> None:
+    """Rows above the header are skipped, so none may be data: a row whose first two cells come again below."""
+    below = {cell.strip() for row in sample for cell in row} - {""}
+    for row, cells in titles.items():
+        if len(cells) > 1 and below.issuperset(cell.strip() for cell in cells[:2]):
+            raise ValueError(
+                f"row {header_row} of {name} looks like a header, but row {row} above it looks like data; "
+                "move the header to the top, or give --no-header if it is data too"
+            )
 
 
 def check_not_lists(name: str, sample: Sample, separator: str) -> None:
@@ -75,7 +96,7 @@ def check_first_row(cells: Cells, schema: Schema, table: bool) -> None:
     doubtful = (
         all(unlike)
         or (any(unlike) and all(_kind(one)[0] for one in ids) and (table or len(complete) >= 20))
-        or any(len(one) > 1 and schema.knows(one) for one in ids)
+        or any(map(schema.knows, ids))
         or (wordy and len(complete) >= (4 if table else 20) and _strangers(sides) <= 1 + len(complete) // 50)
     )
     if doubtful:

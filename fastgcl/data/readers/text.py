@@ -12,16 +12,16 @@ import pyarrow as pa
 from fastgcl.data.log import Log
 from fastgcl.data.notes import Note, Notes
 from fastgcl.data.options import Options
-from fastgcl.data.readers import columns
+from fastgcl.data.readers import columns, doubts
 from fastgcl.data.readers.cells import Cells, to_log, trimmed
 from fastgcl.data.readers.columns import Layout, Schema
 from fastgcl.data.readers.delimited import read_delimited
-from fastgcl.data.readers.doubts import check_first_row, check_not_lists, check_separator, lists_or_pairs
 from fastgcl.data.readers.lines import Lines
 from fastgcl.data.readers.textfile import TextFile
 
 # By preference, for a line that holds several: a comma is the likelier one to be inside a cell.
 _SEPARATORS = ["\t", ";", ",", "|"]
+_FIXED: dict[str | None, str | None] = {"tsv": "\t", "movielens": "::", "pairs": None, "lists": None}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".inter", ".net")
 _FOREIGN_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".xz", ".tar", ".npz", ".npy", ".pkl", ".mat")
 _COMMENT = re.compile(r"\s*[#%]+(\s|$)")
@@ -53,16 +53,20 @@ def _not_text(file: TextFile) -> ValueError:
 
 def _read(file: TextFile, options: Options, schema: Schema, like: Log | None) -> Log:
     if any("\0" in line for line in file.head):
-        raise _not_text(file)
-    if not any(line.strip() for line in file.head) and not any(block.strip() for block in file.blocks()):
+        raise ValueError(f"{file.name} holds NUL bytes; if it is UTF-16 give --encoding utf-16, else save it as CSV")
+    if not file.has_text_after(0):
         raise ValueError(f"{file.name} is empty")
     if options.format is None and file.head[0].lstrip("[ ").startswith('{"'):
         raise ValueError(f"{file.name} holds JSON, which fastgcl does not read; save it as CSV or Parquet")
     separator, header_at = _dialect(file, options, schema)
     start = _leading_comments(file.head) if header_at is None else header_at + 1
+    if not file.has_text_after(start):
+        raise ValueError(f"{file.name} has a header or comments, but no rows")
     header = None if header_at is None else _split(_COMMENT.sub("", file.head[header_at], 1), separator)
     sample = [row for line in file.head[start:] if any(row := _split(line, separator))]
     above = np.flatnonzero([bool(line.strip()) for line in file.head[: start if header is None else header_at]]) + 1
+    if header is not None:
+        doubts.check_titles(file.name, {row: _split(file.head[row - 1], separator) for row in above}, start, sample)
     notes = Notes().plus(Note(file.name, "title or comment rows, skipped", len(above), above))
 
     if options.format == "lists" or separator in (None, "::"):
@@ -71,11 +75,11 @@ def _read(file: TextFile, options: Options, schema: Schema, like: Log | None) ->
         lines = Lines.read(file, separator, start)
         format = options.format or ("movielens" if separator else "pairs")
         if options.format is None and header is None and separator is None:
-            format = lists_or_pairs(lines, sample, options, schema, like)
+            format = doubts.lists_or_pairs(lines, sample, options, schema, like)
         if format == "lists":
             log = lines.as_lists(options)
             if header is None and options.header is None:
-                check_first_row(lines.first_pairs(), schema, table=False)
+                doubts.check_first_row(lines.first_pairs(), schema, table=False)
             return replace(log, separator=separator, notes=notes.plus(*log.notes))
         layout = _layout(file.name, header, int(lines.widths.max(initial=0)), sample, options, schema)
         cells = lines.as_table(layout, options)
@@ -83,12 +87,12 @@ def _read(file: TextFile, options: Options, schema: Schema, like: Log | None) ->
         assert separator is not None
         format = "tsv" if separator == "\t" else "csv"
         if header is None and options.format is None:
-            check_not_lists(file.name, sample, separator)
+            doubts.check_not_lists(file.name, sample, separator)
         width = Counter(map(len, sample)).most_common(1)[0][0] if sample else 0
         layout = _layout(file.name, header, width, sample, options, schema)
         ids = [row[at] for row in sample for at in (layout.roles["user"], layout.roles["item"]) if at < len(row)]
         file.check_size(1, sum(map(len, ids)) / max(len(sample), 1))
-        cells, ragged = read_delimited(file, separator, start, layout, options)
+        cells, ragged = read_delimited(file, separator, start, width, layout, options)
         notes = notes.plus(*ragged)
     cells, padded = trimmed(cells)
     if header is None:
@@ -111,67 +115,55 @@ def _check_headerless(
     cells: Cells, sample: list[list[str]], separator: str | None, options: Options, schema: Schema
 ) -> None:
     if options.header is None:
-        check_first_row(cells, schema, table=separator is not None)
+        doubts.check_first_row(cells, schema, table=separator is not None)
     if separator in _SEPARATORS and options.separator is None and options.format != "tsv":
-        check_separator(cells.name, sample, separator, _SEPARATORS)
+        doubts.check_separator(cells.name, sample, separator, _SEPARATORS)
 
 
 def _dialect(file: TextFile, options: Options, schema: Schema) -> tuple[str | None, int | None]:
     """The separator, None for any run of blanks, and the header's line, from 0, if the file has one."""
-    fixed: dict[str | None, str | None] = {"tsv": "\t", "movielens": "::", "pairs": None, "lists": None}
-    if options.separator is not None or options.format in fixed:
-        separator = options.separator or fixed[options.format]
-        return separator, _find_header(file, dict.fromkeys(range(_TITLE_LINES), separator), options, schema)
-    # Each line is sniffed alone, because titles, footers and ragged rows defeat a sniff of the whole head.
-    sniffed = {at: _sniff(line) for at, line in enumerate(file.head[: 2 * _TITLE_LINES]) if line.strip()}
-    header_at = _find_header(file, sniffed, options, schema)
-    if header_at is not None and sniffed[header_at] is not None:
-        return sniffed[header_at], header_at
-    start = _leading_comments(file.head) if header_at is None else header_at + 1
-    votes = Counter(separator for at, separator in sniffed.items() if at >= start)
-    separator = max(votes, key=lambda one: (votes[one], one is not None), default=None)
-    if header_at is not None and separator in (None, "\t"):
-        return None, header_at
-    if options.format == "csv" or file.suffix in _TABLE_SUFFIXES:
-        if separator is None:
+    if options.separator is not None or options.format in _FIXED:
+        separator = options.separator or _FIXED[options.format]
+    else:
+        for one in _SEPARATORS:
+            if (at := _named_header(file, one, options, schema)) is not None:
+                return one, at
+        separator = _sniff(file, options)
+    at = _named_header(file, separator, options, schema)
+    if at is None and options.header:
+        first = _leading_comments(file.head)
+        filled = (sum(map(bool, _split(line, separator))) for line in file.head[first:])
+        at = next((at for at, cells in enumerate(filled, first) if cells > 1), None)
+    return separator, at
+
+
+def _named_header(file: TextFile, separator: str | None, options: Options, schema: Schema) -> int | None:
+    lines = [] if options.header is False else file.head[:_TITLE_LINES]
+    rows = [_split(line, separator) for line in lines]
+    named = [at for at, row in enumerate(rows) if columns.is_header(row, options, schema)]
+    # The words of a title, such as "User item export", can hold usual names too.
+    return max(named, key=lambda at: separator is None and all(map(schema.knows, rows[at])), default=None)
+
+
+def _sniff(file: TextFile, options: Options) -> str | None:
+    """Judge by a line from the middle, which is neither a title nor a footer."""
+    lines = [line for line in file.head[_leading_comments(file.head) :] if line.strip()] or [""]
+    line = lines[len(lines) // 2]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = _SEPARATORS
+    table = options.format == "csv" or file.suffix in _TABLE_SUFFIXES
+    try:
+        separator = sniffer.sniff(line[:1000], "".join(_SEPARATORS)).delimiter
+    except csv.Error:
+        if table:
             raise ValueError(
                 f"found no comma, semicolon, tab or bar between the cells of {file.name}; it needs two columns. "
                 "Give --separator, or --format pairs or lists if blanks part its ids"
-            )
-        return separator, None
-    rows = [_split(file.head[at], separator) for at in sniffed if at >= start]
-    spaced = sum(any(" " in cell.strip() for cell in row[:2]) for row in rows)
-    if separator is not None and 2 * spaced > len(rows):
-        raise ValueError(
-            f"the cells of {file.name} could be parted by {separator!r} or by blanks; "
-            "give --format csv, tsv, pairs or lists"
-        )
-    return (None if separator == "\t" and not spaced and all(all(row[:2]) for row in rows) else separator), None
-
-
-def _find_header(file: TextFile, separators: dict[int, str | None], options: Options, schema: Schema) -> int | None:
-    if options.header is False:
-        return None
-    rows = {at: _split(line, separators[at]) for at, line in enumerate(file.head[:_TITLE_LINES]) if at in separators}
-    named = [at for at, row in rows.items() if columns.is_header(row, options, schema)]
-    if named:
-        # A title such as "User rating export" can hold usual names too, but it lacks the table's separator.
-        return next((at for at in named if separators[at] is not None), named[0])
-    if not options.header:
-        return None
-    filled = {at: sum(map(bool, row)) for at, row in rows.items() if at >= _leading_comments(file.head)}
-    return next((at for at, cells in filled.items() if cells > 1 and separators[at] == separators[max(filled)]), None)
-
-
-def _sniff(line: str) -> str | None:
-    if line.count("::") > 1 and not any(separator in line for separator in _SEPARATORS):
-        return "::"
-    sniffer = csv.Sniffer()
-    sniffer.preferred = _SEPARATORS
-    try:
-        return sniffer.sniff(line[:1000], "".join(_SEPARATORS)).delimiter
-    except csv.Error:
-        return None
+            ) from None
+        return "::" if line.count("::") > 1 and len(line.split()) == 1 else None
+    return (
+        separator if table else doubts.table_or_words(file.name, [_split(one, separator) for one in lines], separator)
+    )
 
 
 def _split(line: str, separator: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -39,6 +40,10 @@ class TextFile:
             start = text.read(_HEAD_CHARACTERS)
         lines = start.removeprefix("\ufeff").split("\n")
         return (lines[:-1] or lines if len(start) == _HEAD_CHARACTERS else lines)[:_HEAD_LINES]
+
+    def has_text_after(self, lines: int) -> bool:
+        with io.TextIOWrapper(self.stream(), self.encoding) as text:
+            return any(line.replace("\ufeff", "").strip() for line in islice(text, lines, None))
 
     def check_size(self, pairs_per_line: float, kept_per_line: float) -> None:
         """Refuse a file that cannot fit, judging by its head. ``kept_per_line`` is the text that the reader holds."""
