@@ -37,6 +37,8 @@ class Recommender(nn.Module, Server):
     training_defaults: dict[str, Any] = {}  # noqa: RUF012
     # What `fastgcl train --help` says of the arguments that this model adds.
     help: ClassVar[dict[str, str]] = {}
+    # False if a GPU must never replay this model's step as a CUDA graph.
+    capturable: ClassVar[bool] = True
     # The parameters that ``shard_columns`` splits.
     sharded: ClassVar[tuple[str, ...]] = ("table",)
 

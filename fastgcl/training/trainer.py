@@ -199,7 +199,7 @@ class Trainer:
         if self.device.type == "cuda":
             from fastgcl.training.captured import make_stepper
 
-            return make_stepper(self.model, self.optimizer, self.batches)
+            return make_stepper(self.model, self.optimizer, self.batches, note=self._note)
         return Stepper(self.model, self.optimizer, self.batches)
 
     def _run(self, finished: bool) -> dict[str, Any]:
@@ -225,8 +225,9 @@ class Trainer:
         return data
 
     def _note(self, text: str) -> None:
-        self.result.notes.append(text)
-        self.reporter.say(f"note: {text}")
+        if text not in self.result.notes:
+            self.result.notes.append(text)
+            self.reporter.say(f"note: {text}")
 
     def _epoch(self, stepper: Stepper, epoch: int) -> dict[str, Any]:
         start = time.perf_counter()

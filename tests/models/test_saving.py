@@ -1,0 +1,144 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastgcl
+from fastgcl import MF, Dataset, Frozen, LightGCN, Sampler, Trainer, XSimGCL
+from fastgcl.folder import FORMAT_VERSION, MANIFEST, Folder
+
+# Written by release 0.1.0. Never make it again: add a folder beside it for each new format.
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+@pytest.fixture(scope="module")
+def data():
+    return Dataset.generate(30, 20, 120)
+
+
+@pytest.fixture
+def saved(data, tmp_path):
+    LightGCN(data, dim=4).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_format_1_still_opens():
+    model = fastgcl.load(FORMAT_1)
+    assert type(model) is XSimGCL and model.settings["dim"] == 4
+    assert model.recommend(["007", "Zoë"], k=3) == [["w", "é", "0"], ["y", "z", "0"]]
+    torch.testing.assert_close(model.embed(), torch.cat(model.embeddings()))
+
+
+def test_format_1_still_resumes(tmp_path):
+    out = shutil.copytree(FORMAT_1, tmp_path / "run")
+    stored = fastgcl.load(out)
+    settings = stored.run["settings"] | {"epochs": 3}
+    result = Trainer(XSimGCL(stored.data, dim=4), **settings, out=out, resume=True, progress=False).fit()
+    assert result.history[:2] == stored.run["history"]
+    assert result.history[2]["loss"] == pytest.approx(0.5228, rel=1e-3)
+
+
+def test_ids_that_look_like_something_else_come_back_as_they_went_in(tmp_path):
+    ids = ["7", "007", "7.0", "1e3", "NA", "null", "2024-01-02", "=1+1", "[red]x[/]", "a,b", 'q"', "é", "e\u0301"]
+    MF(Dataset.from_pairs([(one, one) for one in ids]), dim=2).save(tmp_path)
+    loaded = fastgcl.load(tmp_path)
+    for one in ids:
+        assert sorted(loaded.recommend(one, k=99)) == sorted(set(ids) - {one})
+
+
+def test_a_folder_holds_only_json_and_safetensors(saved):
+    assert sorted(file.suffix for file in saved.iterdir()) == [".json", *[".safetensors"] * 3]
+
+
+def test_saving_again_replaces_the_model_and_spares_other_files(data, saved):
+    (saved / "notes.txt").write_text("mine")
+    MF(data, dim=2).save(saved)
+    assert type(fastgcl.load(saved)) is MF
+    assert (saved / "notes.txt").read_text() == "mine" and len([*saved.iterdir()]) == 5
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", ".hidden", "weights-0123abcd.safetensors", MANIFEST])
+def test_a_folder_that_holds_something_else_is_never_overwritten(data, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    for target in (tmp_path, tmp_path / name):
+        with pytest.raises((FileExistsError, ValueError), match="folder"):
+            MF(data).save(target, overwrite=True)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
+
+
+def test_a_failed_save_leaves_the_old_model(data, saved):
+    before = {file.name: file.read_bytes() for file in saved.iterdir()}
+    broken = MF(Dataset.generate(10, 10), dim=2)
+    broken.table.data[3, 1] = torch.nan
+    with pytest.raises(FloatingPointError, match="NaN"):
+        broken.save(saved)
+    assert {file.name: file.read_bytes() for file in saved.iterdir()} == before
+
+
+@pytest.mark.parametrize("pattern", ["*.json", "data-*", "weights-*", "embeddings-*"])
+@pytest.mark.parametrize("harm", ["empty", "cut", "flip", "delete"])
+def test_damage_is_found_and_the_file_named(saved, pattern, harm):
+    (file,) = saved.glob(pattern)
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes({"empty": b"", "cut": file.read_bytes()[:-9]}.get(harm, content))
+    if harm == "delete":
+        file.unlink()
+    with pytest.raises((ValueError, FileNotFoundError), match=file.name):
+        fastgcl.load(saved)
+
+
+def test_an_index_out_of_range_is_refused_even_under_a_good_checksum(saved):
+    folder = Folder(saved)
+    manifest, tensors = folder.read("data")
+    tensors["data"]["train.indices"][-1] = 10**6
+    with folder.writing():
+        files = manifest.pop("files") | {"data": folder.put("data", tensors["data"])}
+        folder.commit(manifest, files)
+    with pytest.raises(ValueError, match="damaged: column index 1000000 is out of range"):
+        fastgcl.load(saved)
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    (saved / MANIFEST).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(ValueError, match="upgrade fastgcl"):
+        fastgcl.load(saved)
+
+
+def test_a_wrong_path_is_explained(saved):
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        fastgcl.load(saved / "nothing")
+    with pytest.raises(FileNotFoundError, match=r"did you mean .*model"):
+        fastgcl.load(saved.parent)
+
+
+def test_a_class_of_ones_own_serves_without_its_code_and_trains_with_it(data, tmp_path):
+    class Mine(LightGCN):
+        def embed(self):
+            return super().embed().tanh()
+
+    model = Mine(data, dim=4)
+    model.save(tmp_path)
+    frozen = fastgcl.load(tmp_path)
+    assert type(frozen) is Frozen and frozen.recommend("u1", scores=True) == model.recommend("u1", scores=True)
+    with pytest.raises(ValueError, match="model_class"):
+        Trainer(frozen)
+    again = fastgcl.load(tmp_path, Mine)
+    Trainer(again, epochs=1, progress=False).fit()
+    assert again.recommend("u1", scores=True) != model.recommend("u1", scores=True)
+
+
+def test_a_setting_that_is_an_object_is_given_again(data, tmp_path):
+    LightGCN(data, sampler=Sampler()).save(tmp_path)
+    mine = Sampler()
+    assert type(fastgcl.load(tmp_path)) is Frozen and fastgcl.load(tmp_path, sampler=mine).sampler is mine
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_trained_on_a_gpu_loads_on_the_cpu(data, tmp_path):
+    model = XSimGCL(data)
+    Trainer(model, epochs=2, device="cuda", out=tmp_path, progress=False).fit()
+    loaded = fastgcl.load(tmp_path)
+    assert loaded.device.type == "cpu" and loaded.recommend(data.user_ids, 3) == model.recommend(data.user_ids, 3)
