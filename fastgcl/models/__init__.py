@@ -7,21 +7,27 @@ from fastgcl.models.mixgcf import MixGCF
 from fastgcl.models.ngcf import NGCF
 from fastgcl.models.samplers import Sampler
 from fastgcl.models.simgcl import SimGCL
+from fastgcl.models.social import GDMSR, MHCN, DiffNetPP, SocialLightGCN
 from fastgcl.models.xsimgcl import XSimGCL
 
 MODELS: dict[str, type[Recommender]] = {
-    model.__name__.lower(): model for model in (MF, LightGCN, SimGCL, XSimGCL, NGCF, MixGCF)
+    model.__name__.lower(): model
+    for model in (MF, LightGCN, SimGCL, XSimGCL, NGCF, MixGCF, GDMSR, SocialLightGCN, DiffNetPP, MHCN)
 }
 
 __all__ = [
+    "GDMSR",
     "MF",
+    "MHCN",
     "MODELS",
     "NGCF",
+    "DiffNetPP",
     "GraphRecommender",
     "LightGCN",
     "MixGCF",
     "Recommender",
     "Sampler",
     "SimGCL",
+    "SocialLightGCN",
     "XSimGCL",
 ]

@@ -1,0 +1,99 @@
+"""MHCN."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from fastgcl import checks, ops, rng
+from fastgcl.data import Batch, Dataset
+from fastgcl.models.graph_recommender import GraphRecommender
+from fastgcl.models.losses import bpr, squared_penalty
+from fastgcl.models.social import motifs
+from fastgcl.models.social.relations import relations, row_normalized
+from fastgcl.models.social.weights import drawn_from
+
+
+class Gate(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return x * super().forward(x).sigmoid()
+
+
+class MHCN(GraphRecommender):
+    """Convolution over three motif hypergraphs, with a self-supervised task on each (Yu et al., WWW 2021)."""
+
+    help: ClassVar[dict[str, str]] = {
+        "ssl_weight": "weight of the self-supervised loss, which is a mean over users",
+        "min_shared": "items that two strangers must share to meet in the purchase channel",
+    }
+
+    def __init__(
+        self,
+        data: Dataset,
+        dim: int = 64,
+        layers: int = 2,
+        *,
+        reg: float = 1e-4,
+        ssl_weight: float = 0.01,
+        min_shared: int = 4,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(data, dim, layers, reg=reg, seed=seed)
+        self.ssl_weight = checks.non_negative("ssl_weight", ssl_weight)
+        self.min_shared = checks.whole("min_shared", min_shared, 1)
+        with drawn_from(self.generator):
+            self.gates = nn.ModuleList(Gate(self.dim, self.dim) for _ in range(4))
+            self.ssl_gates = nn.ModuleList(Gate(self.dim, self.dim) for _ in range(3))
+            # The paper's aᵀW, which is one vector.
+            self.attention = nn.Linear(self.dim, 1, bias=False)
+        self.prepare()
+
+    def prepare(self) -> None:
+        train, channels = self.data.train, motifs.channels(relations(self.data), self.data.train, self.min_shared)
+        matrices = [train.to_scipy(), train.T.to_scipy(), *channels]
+        self.from_items, self.from_users, *self.channels = (row_normalized(m).to(self.device) for m in matrices)
+        self.interactions = train.to(self.device)
+
+    def mix(self, views: list[Tensor]) -> Tensor:
+        """Attention over the three channels, plus half of the plain user-item view, which comes last."""
+        weights = torch.stack([self.attention(view) for view in views[:3]]).softmax(0)
+        mixed = views[3] / 2
+        for weight, view in zip(weights, views, strict=False):
+            mixed = mixed.addcmul(weight, view)
+        return mixed
+
+    def convolve(self) -> tuple[Tensor, Tensor]:
+        """The final users and items: the mean of layers 0 to ``layers``."""
+        users, items = self.table.split(self.interactions.shape)
+        views = [gate(users) for gate in self.gates]
+        totals = [*views, items]
+        for _ in range(self.layers):
+            convolved = [*map(ops.spmm, self.channels, views), ops.spmm(self.from_items, items)]
+            views, items = convolved, ops.spmm(self.from_users, self.mix(views))
+            totals = [total + x for total, x in zip(totals, [*views, items], strict=True)]
+        *views, items = (total / (self.layers + 1) for total in totals)
+        return self.mix(views), items
+
+    def self_supervision(self, users: Tensor, seed: Tensor) -> Tensor:
+        """A user should match their own sub-hypergraph, and that the whole one, better than a shuffled one does."""
+        key = rng.stream_key(seed, rng.Stream.FRIENDS)
+        rows, columns = (rng.grid(key + axis, 1, size)[0].argsort(stable=True) for axis, size in enumerate(users.shape))
+        loss = users.new_zeros(())
+        for gate, channel in zip(self.ssl_gates, self.channels, strict=True):
+            own = gate(users)
+            around = ops.spmm(channel, own)
+            gap = around.index_select(0, rows).gather(1, columns.expand_as(around)) - around
+            loss = loss + (softplus((own * gap).sum(1)) + softplus(gap @ around.mean(0))).mean()
+        return loss
+
+    def loss(self, batch: Batch) -> Tensor:
+        users, items = self.convolve()
+        negatives = self.sampler.draw(self.interactions, batch.users, 1, batch.seed)[:, 0] + len(users)
+        hops, rows = ops.Hops([self.table, torch.cat([users, items])]), (batch.users, batch.positives, negatives)
+        loss = bpr(batch, *(hops.at(1, r) for r in rows))
+        loss = loss + self.reg * squared_penalty(batch, *(hops.at(0, r) for r in rows))
+        return loss + self.ssl_weight * self.self_supervision(users, batch.seed) if self.ssl_weight else loss
+
+    def embed(self) -> Tensor:
+        return torch.cat(self.convolve())

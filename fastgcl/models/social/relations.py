@@ -1,0 +1,57 @@
+"""The graphs that social models derive from a data set."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from fastgcl import rng
+from fastgcl.data import Dataset, pairs
+from fastgcl.graph import Graph
+
+
+def relations(data: Dataset) -> Graph:
+    """The social graph with every weight 1."""
+    if data.social is None:
+        raise ValueError(
+            f"{data.name} has no social relations, but a social model needs them; "
+            "put a trust file of 'user friend' lines in its folder, or give --trust FILE"
+        )
+    return data.social.derived(_unweighted)
+
+
+def _unweighted(graph: Graph) -> Graph:
+    return Graph(graph.indptr.clone(), graph.indices, None, graph.shape)
+
+
+def with_self_loops(social: Graph) -> Graph:
+    everyone = np.arange(social.shape[0])
+    return pairs.union(social, Graph.from_pairs(everyone, everyone, social.shape))
+
+
+def row_normalized(matrix: sp.sparray) -> Graph:
+    sums = matrix.sum(1)
+    return Graph.from_sparse((sp.diags_array(1 / np.where(sums > 0, sums, 1)) @ matrix).astype(np.float32))
+
+
+def places(graph: Graph, keys: np.ndarray) -> np.ndarray:
+    """Each entry's place within its row, from 0, by rising ``keys`` ``[nnz]``. Ties go by column."""
+    rows = graph.pairs()[0].numpy()
+    place = np.empty(graph.nnz, np.int64)
+    place[np.lexsort((keys, rows))] = np.arange(graph.nnz) - graph.indptr.numpy()[rows]
+    return place
+
+
+def histories(interactions: Graph, popularity: np.ndarray, length: int) -> Graph:
+    """Each row's ``length`` most popular items. Ties go to the lower item."""
+    return pairs.select(interactions, places(interactions, -popularity[interactions.indices.numpy()]) < length)
+
+
+def sample_friends(social: Graph, users: Tensor, key: Tensor) -> Tensor:
+    """One friend of each of ``users`` ``[B]``, drawn uniformly. A user with no friend gets -1."""
+    if not social.nnz:
+        return torch.full_like(users, -1)
+    first = social.indptr[users]
+    count = social.indptr[users + 1] - first
+    entry = first + (rng.grid(key, len(users), 1)[:, 0] * count >> 32)
+    return torch.where(count > 0, social.indices[entry.clamp(max=social.nnz - 1)].long(), -1)
