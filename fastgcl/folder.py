@@ -28,6 +28,9 @@ MANIFEST = "fastgcl.json"
 Manifest = dict[str, Any]
 Tensors = dict[str, Tensor]
 
+# Where a two-stage run keeps its first stage, which is a folder of this kind too.
+FIRST_STAGE = "denoiser"
+
 _SCRATCH = ".fastgcl-partial"
 _TENSOR_FILE = re.compile(r"(?:data|weights|embeddings|adam)-([0-9a-f]{8})\.safetensors")
 
@@ -85,11 +88,7 @@ class Folder:
         self.path.mkdir(parents=True, exist_ok=True)
         with _locked(self.path):
             before = self.manifest() if self.holds_model() else None
-            # The scratch folder marks what a killed first write left behind.
-            ours = (self.path / _SCRATCH).exists()
-            names = sorted(entry.name for entry in self.path.iterdir())
-            foreign = [name for name in names if not (ours and (name == _SCRATCH or _TENSOR_FILE.fullmatch(name)))]
-            if before is None and foreign:
+            if foreign := self._foreign():
                 raise FileExistsError(
                     f"{self.path} holds {foreign[0]!r} and no saved model, so it is left alone; "
                     "choose a new or empty folder"
@@ -122,6 +121,20 @@ class Folder:
         partial.write_text(json.dumps(manifest | {"checksum": _json_checksum(manifest)}, indent=1) + "\n")
         _move_durably(partial, self.path / MANIFEST)
         self._sweep(files)
+
+    def _foreign(self) -> list[str]:
+        """What makes this somebody else's folder."""
+        if self.holds_model():
+            return []
+        # The scratch folder marks what a killed first write left behind.
+        killed = (self.path / _SCRATCH).exists()
+
+        def ours(entry: Path) -> bool:
+            if entry.name == FIRST_STAGE and entry.is_dir():
+                return not Folder(entry)._foreign()
+            return killed and (entry.name == _SCRATCH or bool(_TENSOR_FILE.fullmatch(entry.name)))
+
+        return sorted(entry.name for entry in self.path.iterdir() if not ours(entry))
 
     def _tensors(self, name: str) -> Tensors:
         if not (match := _TENSOR_FILE.fullmatch(name)):

@@ -49,13 +49,15 @@ _HELP = {
 }
 _SCALARS = (bool, int, float, str)
 # The Trainer's arguments that a command words for itself, or that only Python can give.
-_NOT_FLAGS = ("model", "callback", "out", "resume", "overwrite")
+_NOT_FLAGS = ("model", "callback", "refine", "out", "resume", "overwrite")
 
 
-def add_model_flags(parser: ArgumentParser, model: type[Recommender], skip: Collection[str] = ()) -> None:
+def add_model_flags(
+    parser: ArgumentParser, model: type[Recommender], skip: Collection[str] = (), title: str = "the model"
+) -> None:
     """A flag for each of the model's arguments but ``seed``, which the trainer's flags bring."""
     parameters = [parameter for name, parameter in model.arguments().items() if name not in ("seed", *skip)]
-    _add(parser.add_argument_group("the model"), parameters, _HELP | model.help, {})
+    _add(parser.add_argument_group(title), parameters, _HELP | model.help, {})
 
 
 def add_trainer_flags(parser: ArgumentParser, model: type[Recommender], skip: Collection[str] = ()) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastgcl import checks
-from fastgcl.cli import flags, output
+from fastgcl.cli import flags, output, two_stage
 from fastgcl.cli.data_options import add_data_options, load_data
 
 if TYPE_CHECKING:
@@ -33,8 +33,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         add("--overwrite", action="store_true", help="replace the run or the model in --out")
         add("--seeds", type=int, metavar="N", help="train N times, from --seed up, and give the mean and the spread")
         add("--json", action="store_true", help="print one JSON object on stdout")
-        flags.add_model_flags(one, model)
-        flags.add_trainer_flags(one, model)
+        if name == "gdmsr":
+            two_stage.add_flags(one)
+        else:
+            flags.add_model_flags(one, model)
+            flags.add_trainer_flags(one, model)
         add_data_options(one)
 
 
@@ -88,14 +91,16 @@ def _train(args: Namespace, data: Dataset) -> dict[str, Any]:
     from fastgcl.models import MODELS
     from fastgcl.training import Trainer
 
-    published, kind = data.published.get(args.model, {}), MODELS[args.model]
+    stage = two_stage.FirstStage(args) if args.model == "gdmsr" else None
+    published, kind = data.published.get(args.model, {}), stage.backbone if stage else MODELS[args.model]
     model = kind(data, **flags.model_settings(args, kind, published))
     saving = {"out": args.out, "resume": args.resume, "overwrite": args.overwrite}
-    trainer = Trainer(model, **flags.trainer_settings(args, published), **saving)
+    trainer = Trainer(model, **flags.trainer_settings(args, published), refine=stage, **saving)
     result = trainer.fit()
     if args.out is not None:
         _say(args, f"saved to {args.out}")
     facts = {"model": args.model, "data": model.data.counts(), "generated": data.generated}
+    facts |= stage.facts if stage else {}
     return {**facts, "settings": model.settings | trainer.settings, **asdict(result)}
 
 
@@ -116,3 +121,5 @@ def _show(args: Namespace, runs: list[dict[str, Any]]) -> None:
         sample = ", a seeded sample" if first["settings"]["eval_users"] else ""
         title = f"{args.model} on test: epoch {epochs} ({how[first['select']]}){seeds}{sample}"
         output.print_metrics(title, [run["test"] for run in runs])
+    else:
+        print(f"{args.model} is trained; there is no test split, so there are no metrics")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastgcl.folder import MANIFEST, Folder
+from fastgcl.folder import FIRST_STAGE, MANIFEST, Folder
 from fastgcl.models.saving import describe, load
 from fastgcl.report import analysis
 from fastgcl.training.evaluation import KS, evaluate
@@ -61,6 +61,7 @@ def _place(runs: list[Run], paths: list[Path]) -> Path:
 
 def _find(folder: Folder) -> list[Path]:
     inside = [] if folder.holds_model() else [*folder.path.glob(f"*/{MANIFEST}"), *folder.path.glob(f"*/*/{MANIFEST}")]
+    inside = [file for file in inside if file.parent.name != FIRST_STAGE]
     if not inside:
         folder.manifest()  # says why it is no saved model
     return sorted(file.parent.resolve() for file in inside) or [folder.path.resolve()]

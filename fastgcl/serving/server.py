@@ -14,7 +14,6 @@ from fastgcl import checks, ops
 from fastgcl.data import Dataset, IdMap
 from fastgcl.graph import Graph
 from fastgcl.serving import embeddings, tables
-from fastgcl.serving.fold_in import FoldIn
 
 Ids = str | int | Iterable[str | int]
 Ranked = tuple[Tensor, Tensor]  # scores and item positions [n, k]; position -1 pads a short list
@@ -53,7 +52,7 @@ class Server:
         return _one_or_all(items, self._lists(self._near_items(rows, k), scores))
 
     def fold_in(self, items: Ids, k: int = 10, *, scores: bool = False, exclude_seen: bool = True) -> list[Any]:
-        """One list for a new user who has ``items``, with no retraining."""
+        """One list for a new user who has ``items``, with no retraining: the user is their mean."""
         return self._lists(self._for_new_user(items, k, exclude_seen), scores)[0]
 
     def recommendations(
@@ -93,7 +92,8 @@ class Server:
         if not len(own):
             raise ValueError("the list of items is empty, but a new user needs at least one")
         table = self.embeddings()[1]
-        user = self.derived(FoldIn).user(own.to(table.device))
+        # On Ciao, neither weights by degree nor a fitted map from items to users beat the plain mean by much.
+        user = table[own.to(table.device)].mean(0)
         seen = Graph.from_pairs(torch.zeros_like(own), own, (1, len(table))).to(table.device) if exclude_seen else None
         return ops.topk(user[None], table, self._depth(k), seen)
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -16,36 +17,41 @@ from fastgcl.training.optimizer import Adam
 class Checkpoint:
     """Every rank calls each method, and rank 0 alone writes. The files hold whole tables, whatever the ranks."""
 
-    def __init__(self, path: str | os.PathLike[str], model: Recommender, optimizer: Adam) -> None:
-        self.folder, self.model, self.optimizer = Folder(path), model, optimizer
-        self.facts = {"model": saving.describe(model), "data": saving.describe_data(model.data)}
+    def __init__(self, path: str | os.PathLike[str], model: Recommender) -> None:
+        self.folder, self.model = Folder(path), model
         self.files: dict[str, str] = {}
 
+    @cached_property
+    def facts(self) -> Manifest:
+        """First read once the data is split."""
+        return {"model": saving.describe(self.model), "data": saving.describe_data(self.model.data)}
+
     @contextmanager
-    def held(self, settings: dict[str, Any], resume: bool, overwrite: bool) -> Iterator[Manifest | None]:
+    def held(self, resume: bool, overwrite: bool) -> Iterator[Manifest | None]:
         """Take the folder, and give the manifest of the run to go on from, if there is one."""
         with ExitStack() as stack:
             before = ranks.from_first(lambda: stack.enter_context(self.folder.writing()))
             if before is not None and not overwrite:
-                self._check_resumable(before, saving.as_json(settings), resume)
+                self._check_resumable(before, resume)
                 self.files = dict(before["files"])
             yield before if self.files else None
 
-    def restore(self) -> Tensors:
+    def restore(self, before: Manifest, settings: dict[str, Any], optimizer: Adam) -> Tensors:
         """Put the last epoch into the model and the optimiser, and give the best epoch's weights."""
+        self._check_same_run(before, saving.as_json(settings))
         self.model.restore(self._read("last.weights"))
         stored = self._read("last.adam")
-        for name, tensor in self._adam().items():
+        for name, tensor in self._adam(optimizer).items():
             tensor.copy_(stored[name])
         return self._read("best.weights") if "best.weights" in self.files else {}
 
-    def write(self, run: dict[str, Any], best_epoch: int) -> None:
+    def write(self, run: dict[str, Any], best_epoch: int, optimizer: Adam) -> None:
         """Store the epoch that has just ended, which is ``run``'s last."""
         epoch, files = len(run["history"]), self.files
         if "data" not in files:
             files["data"] = ranks.from_first(lambda: saving.put_data(self.folder, self.model.data))
         files["last.weights"] = self._put("weights", self.model.state_dict())
-        files["last.adam"] = self._put("adam", self._adam())
+        files["last.adam"] = self._put("adam", self._adam(optimizer))
         files.pop("last.embeddings", None)
         if run["best_epoch"] == epoch:
             sides = self.model.embeddings()
@@ -61,11 +67,11 @@ class Checkpoint:
         contents = {**self.facts, "run": run, "checkpoint": {"best_epoch": best_epoch}}
         ranks.from_first(lambda: self.folder.commit(contents, self.files))
 
-    def _adam(self) -> Tensors:
+    def _adam(self, optimizer: Adam) -> Tensors:
         """The optimiser's live tensors, named after their parameters: ``table.mean`` for ``0.mean``."""
         names = {id(parameter): name for name, parameter in self.model.named_parameters()}
-        keyed = {tuple(key.split(".")): tensor for key, tensor in self.optimizer.tensors().items()}
-        return {f"{names[id(self.optimizer.parameters[int(at)])]}.{part}": x for (at, part), x in keyed.items()}
+        keyed = {tuple(key.split(".")): tensor for key, tensor in optimizer.tensors().items()}
+        return {f"{names[id(optimizer.parameters[int(at)])]}.{part}": x for (at, part), x in keyed.items()}
 
     def _is_split(self, name: str, tensor: Tensor) -> bool:
         return tensor.dim() == 2 and name.partition(".")[0] in self.model.sharded
@@ -81,18 +87,21 @@ class Checkpoint:
             return {name: shard.own(x) if self._is_split(name, x) else x for name, x in tensors.items()}
         return tensors
 
-    def _check_resumable(self, before: Manifest, settings: dict[str, Any], resume: bool) -> None:
+    def _check_resumable(self, before: Manifest, resume: bool) -> None:
         path = self.folder.path
         if "checkpoint" not in before:
             raise FileExistsError(
                 f"{path} holds a saved model with no checkpoint; choose another folder, or replace it with --overwrite"
             )
-        done = len(before["run"]["history"])
         if not resume:
+            done = len(before["run"]["history"])
             raise FileExistsError(
-                f"{path} holds a run of {done} epochs; go on with --resume, replace it with --overwrite, "
+                f"{path} holds a run that reached epoch {done}; go on with --resume, replace it with --overwrite, "
                 "or choose another folder"
             )
+
+    def _check_same_run(self, before: Manifest, settings: dict[str, Any]) -> None:
+        path, done = self.folder.path, len(before["run"]["history"])
         if differences := [*self._differences(before, settings)]:
             raise ValueError(
                 f"the run in {path} cannot be resumed: {'; '.join(differences)}. Only epochs may change; "

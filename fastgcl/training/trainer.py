@@ -52,7 +52,8 @@ class Trainer:
     ``select`` picks that epoch on the ``valid`` split, on the ``test`` split as the papers do, or takes the ``last``.
     A run stops early after ``patience`` evaluations with no gain, but not before ``min_epochs``: contrastive models
     get worse for ten epochs or so before they get better. ``epochs``, ``batch_size`` and ``lr`` default to the model's.
-    ``callback`` gets each epoch's record, and stops the run by returning True.
+    ``callback`` gets each epoch's record, and stops the run by returning True. ``refine`` may change the data once it
+    is split, as denoising does.
 
     With ``out``, each epoch is saved to that folder. ``resume`` goes on from its last epoch, or starts if it has none.
     """
@@ -76,6 +77,7 @@ class Trainer:
         device: str | torch.device | None = None,
         progress: bool = True,
         callback: Callable[[dict[str, Any]], bool | None] | None = None,
+        refine: Callable[[Dataset], Dataset] | None = None,
         out: str | os.PathLike[str] | None = None,
         resume: bool = False,
         overwrite: bool = False,
@@ -91,7 +93,7 @@ class Trainer:
             raise ValueError(f"{'resume' if resume else 'overwrite'} needs a folder, but there is none; add --out DIR")
         if resume and overwrite:
             raise ValueError("resume keeps the folder's run and overwrite replaces it; use one of them")
-        self.out, self.resume, self.overwrite = out, resume, overwrite
+        self.refine, self.out, self.resume, self.overwrite = refine, out, resume, overwrite
         given = {"epochs": epochs, "batch_size": batch_size, "lr": lr}
         chosen = DEFAULTS | model.training_defaults | {name: v for name, v in given.items() if v is not None}
         self.model, self.callback, self.seed = model, callback, checks.seed(seed)
@@ -114,13 +116,17 @@ class Trainer:
 
     def fit(self) -> Result:
         """Train, and leave the model with the chosen epoch's weights. Under ``torch.distributed``, on every rank."""
-        self._prepare()
-        model, result = self.model, self.result
+        model = self.model
+        footprint.check_run(model.data, model.settings, self.batch_size, self.device, ranks.count())
+        if ranks.count() > 1:
+            model.shard_columns()
         with ExitStack() as stack:
             stack.callback(memory.release)
-            checkpoint = None if self.out is None else Checkpoint(self.out, model, self.optimizer)
+            checkpoint = None if self.out is None else Checkpoint(self.out, model)
+            before = None if checkpoint is None else stack.enter_context(checkpoint.held(self.resume, self.overwrite))
+            self._prepare()
+            result = self.result
             if checkpoint is not None:
-                before = stack.enter_context(checkpoint.held(self.settings, self.resume, self.overwrite))
                 self._go_on(checkpoint, before)
             self._loop(checkpoint)
             model.join_columns()
@@ -140,9 +146,6 @@ class Trainer:
 
     def _prepare(self) -> None:
         model = self.model
-        footprint.check_run(model.data, model.settings, self.batch_size, self.device, ranks.count())
-        if ranks.count() > 1:
-            model.shard_columns()
         model.run = None
         self.result = Result(choose("product", self.device, next(model.parameters()).dtype).backend, self.select)
         # The best of the regular evaluations. A last epoch that falls between two of them can be the result's best
@@ -150,6 +153,8 @@ class Trainer:
         self.best_epoch = 0
         self.best_weights: dict[str, Tensor] = {}
         data = self._split(model.data)
+        if self.refine is not None:
+            data = self.refine(data)
         if data is not model.data:
             model.bind(data)
         model.to(self.device)
@@ -167,7 +172,8 @@ class Trainer:
             if self.resume:
                 self.reporter.say(f"{self.out} holds no finished epoch, so the run starts from the beginning")
             return
-        self.best_weights, self.best_epoch = checkpoint.restore(), before["checkpoint"]["best_epoch"]
+        self.best_weights = checkpoint.restore(before, self.settings, self.optimizer)
+        self.best_epoch = before["checkpoint"]["best_epoch"]
         history = self.result.history = before["run"]["history"]
         if len(history) < self.epochs and len(history) % self.eval_every:
             history[-1].pop(self.select, None)
@@ -185,7 +191,7 @@ class Trainer:
                 record = self._epoch(stepper, len(history) + 1)
                 whole_epoch = True
                 if checkpoint is not None:
-                    checkpoint.write(self._run(finished=False), self.best_epoch)
+                    checkpoint.write(self._run(finished=False), self.best_epoch, self.optimizer)
                 self.reporter.epoch(record, self.select, self.metric)
                 if self.callback is not None and _agreed(self.callback(record) is True):
                     break
@@ -207,8 +213,6 @@ class Trainer:
 
     def _split(self, data: Dataset) -> Dataset:
         if self.select == "last":
-            if not data.test.nnz:
-                self._note("every pair is trained on and there is no test split, so there are no metrics")
             return data.train_on_all()
         if self.select == "test":
             self._note("the best epoch is chosen on the test split, as the papers do; the test figures are optimistic")

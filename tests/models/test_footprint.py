@@ -17,7 +17,7 @@ def test_a_table_that_cannot_fit_is_refused_before_it_is_made(data):
 
 
 def test_a_batch_that_cannot_fit_is_refused_before_anything_is_written(data, tmp_path):
-    with pytest.raises(MemoryError, match="needs at least 49.2 GB"):
+    with pytest.raises(MemoryError, match=r"needs at least 49\.2 GB"):
         Trainer(MixGCF(data, candidates=10**6), device="cpu", out=tmp_path / "run").fit()
     assert not (tmp_path / "run").exists()
 

@@ -34,6 +34,11 @@ def test_similar_items_go_by_cosine(model):
     assert model.similar_items("x", scores=True) == [("y", pytest.approx(0.5**0.5)), ("z", 0)]
 
 
+def test_a_new_user_is_the_mean_of_their_distinct_items(model):
+    assert model.fold_in(["x", "z", "z"], scores=True) == [("y", 4)]
+    assert model.fold_in("z", exclude_seen=False) == ["y", "z", "x"]
+
+
 def test_rows_match_the_lists(model):
     assert model.recommendations(["2"]).read_all().to_pylist() == [
         {"user": "2", "rank": 1, "item": "y", "score": 2},

@@ -125,6 +125,20 @@ def test_a_model_with_no_checkpoint_is_not_trained_over(data, tmp_path):
         train(data, tmp_path, resume=True)
 
 
+def test_a_first_stage_starts_only_in_a_folder_that_the_run_may_use(data, tmp_path):
+    def first_stage(split):
+        MF(split).save(tmp_path / "run" / folder.FIRST_STAGE)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(data, tmp_path / "run", refine=first_stage)
+    assert fastgcl.load(tmp_path / "run" / folder.FIRST_STAGE).data.valid.nnz == 60
+    train(data, tmp_path / "run", epochs=1, resume=True)
+    for taken in (tmp_path, tmp_path / "run"):
+        with pytest.raises(FileExistsError):
+            train(data, taken, refine=lambda _: pytest.fail("the first stage ran"))
+
+
 def test_two_runs_cannot_share_a_folder(data, tmp_path):
     with pytest.raises(FileExistsError, match="another run is writing"):
         train(data, tmp_path, callback=lambda _: train(data, tmp_path, resume=True))

@@ -66,13 +66,13 @@ def test_a_run_passes_from_one_rank_to_two_under_torchrun_and_back(command, tmp_
 
 
 def test_a_dying_rank_ends_the_other_and_the_checkpoint_is_whole(command, start, tmp_path):
-    first, second = start(command("run", 10**6) + ["--select", "last"])
+    first, second = start([*command("run", 10**6), "--select", "last"])
     assert any(line.startswith("epoch   2") for line in first.stderr)
     second.kill()
     out, err = first.communicate(timeout=600)
     assert (first.returncode, out) == (1, "") and "another rank has ended" in err
     done = len(fastgcl.load(tmp_path / "run").run["history"])
-    assert done >= 2 and main(command("run", done + 1) + ["--select", "last"]) == 0
+    assert done >= 2 and main([*command("run", done + 1), "--select", "last"]) == 0
 
 
 def test_a_model_that_cannot_be_sharded_is_refused(command, start, tmp_path):
