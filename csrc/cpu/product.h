@@ -2,36 +2,22 @@
 // registers, in a fixed order, and finished at once: noise is added, or Adam consumes it.
 //
 // Fetching the operand's rows bounds it. The schedule puts rows with shared neighbours together, so many fetches hit
-// the L2 cache; prefetches run a fixed number of edges ahead, across row ends. Masks and dropout first compact a
-// chunk's edges, so the summing loop has no branch and fetches nothing in vain.
+// the L2 cache; prefetches run a fixed number of edges ahead, across row ends.
 #pragma once
 
 #include "adam.h"
+#include "compactor.h"
 #include "kernels.h"
 #include "simd.h"
 
 namespace fastgcl {
 namespace {
 
-// Tuned on a Skylake Xeon with Yelp2018 at width 64. The schedule's indices are padded by at least kEdgesAhead.
-#ifndef AHEAD
-#define AHEAD 16
-#endif
-#ifndef HINT
-#define HINT 2
-#endif
-constexpr int kEdgesAhead = AHEAD;
+// Tuned on a Skylake Xeon with Yelp2018 at width 64.
+constexpr int kEdgesAhead = 14;
 constexpr int kRowsAhead = 2;
 constexpr int kMostVectors = 8;
-
-// The edges of one chunk.
-struct Edges {
-  const int32_t* target;
-  const int64_t* start;
-  const int32_t* indices;
-  const float* values;
-  int64_t pieces;
-};
+static_assert(kEdgesAhead <= kPadding);
 
 // Sums `Vectors` vectors of columns, of which the last has `last` lanes, over edges [begin, end).
 template <typename T, int Vectors, bool Ragged>
@@ -42,7 +28,7 @@ void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* val
   for (int64_t edge = begin; edge < end; ++edge) {
     const char* ahead = reinterpret_cast<const char*>(x + indices[edge + kEdgesAhead] * d);
 #pragma GCC unroll 16
-    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += 64) __builtin_prefetch(ahead + at, 0, HINT);
+    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += 64) __builtin_prefetch(ahead + at);
     const T* row = x + indices[edge] * d;
     const Vec value = splat(values[edge]);
 #pragma GCC unroll 8
@@ -62,85 +48,6 @@ auto pick_sum(int64_t columns) {
   return columns % kLanes ? sum_columns<T, Vectors, true> : sum_columns<T, Vectors, false>;
 }
 
-class Compactor {
- public:
-  Compactor(const Product& p, int threads)
-      : p_(p),
-        key_(stream_key(p.dropout.seed, kEdgeDropout, 0, p.dropout.hop)),
-        target_(p.schedule.most_pieces, threads),
-        start_(p.schedule.most_pieces + 1, threads),
-        indices_(p.schedule.most_edges + kEdgesAhead + kLanes, threads),
-        values_(p.schedule.most_edges + kLanes, threads) {}
-
-  Edges chunk(int64_t number) const {
-    const Schedule& s = p_.schedule;
-    const int64_t first = s.chunk_start[number], pieces = s.chunk_start[number + 1] - first;
-    const Edges all{s.target + first, s.start + first, s.indices, s.values, pieces};
-    return p_.needed || p_.live || p_.dropout.threshold ? compact(all) : all;
-  }
-
- private:
-  Edges compact(const Edges& all) const {
-    int32_t *target = target_.mine(), *indices = indices_.mine();
-    int64_t *start = start_.mine(), pieces = 0, count = 0;
-    float* values = values_.mine();
-    for (int64_t piece = 0; piece < all.pieces; ++piece) {
-      const int32_t to = all.target[piece], row = to < 0 ? p_.schedule.slot_row[~to] : to;
-      if (p_.needed && !p_.needed[row]) continue;
-      target[pieces] = to;
-      start[pieces++] = count;
-      const int64_t begin = all.start[piece], size = all.start[piece + 1] - begin;
-      int64_t kept = keep_live(all.indices + begin, all.values + begin, size, indices + count, values + count);
-      if (p_.dropout.threshold) kept = drop(row, indices + count, values + count, kept);
-      count += kept;
-    }
-    start[pieces] = count;
-    std::memset(indices + count, 0, kEdgesAhead * sizeof(int32_t));
-    return {target, start, indices, values, pieces};
-  }
-
-  int64_t keep_live(const int32_t* indices, const float* values, int64_t size, int32_t* to_indices,
-                    float* to_values) const {
-    const bool* live = p_.live;
-    if (!live) {
-      std::memcpy(to_indices, indices, size * sizeof(int32_t));
-      std::memcpy(to_values, values, size * sizeof(float));
-      return size;
-    }
-    int64_t kept = 0;
-    for (int64_t edge = 0; edge < size; ++edge) {
-      const int32_t column = indices[edge];
-      to_indices[kept] = column;
-      to_values[kept] = values[edge];
-      kept += live[column];
-    }
-    return kept;
-  }
-
-  int64_t drop(uint32_t row, int32_t* indices, float* values, int64_t size) const {
-    const Dropout dropout = p_.dropout;
-    int64_t kept = 0;
-    for (int64_t first = 0; first < size; first += kLanes) {
-      Bits columns;
-      std::memcpy(&columns, indices + first, sizeof columns);
-      const Bits bits = dropout.transposed ? draw(row_key(key_, columns), row) : draw(row_key(key_, row), columns);
-      for (int lane = 0; lane < lesser(kLanes, size - first); ++lane) {
-        indices[kept] = columns[lane];
-        values[kept] = values[first + lane] * dropout.scale;
-        kept += bits[lane] >= dropout.threshold;
-      }
-    }
-    return kept;
-  }
-
-  const Product& p_;
-  const uint32_t key_;
-  const PerThread<int32_t> target_;
-  const PerThread<int64_t> start_;
-  const PerThread<int32_t> indices_;
-  const PerThread<float> values_;
-};
-
 // Calls finish(row, sums) for each needed row, and finish.expect(row) a little earlier. `sums` is padded to whole
 // vectors. `make_finish` runs once in each thread.
 template <typename T, typename MakeFinish>
@@ -154,7 +61,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   const Buffer<float> slots(s.hub_start[s.hubs] * stride);
   const PerThread<float> row_sums(stride, threads);
   // Neighbouring chunks share operand rows, so a thread takes them in runs.
-  const int64_t run = 1 + s.chunks / (16 * threads);
+  const int64_t run = 1 + s.chunks / (64 * threads);
 #pragma omp parallel num_threads(threads) if (s.chunks > 1)
   {
     const auto finish = make_finish();

@@ -1,4 +1,4 @@
-"""How the CPU's sparse product divides a graph, and in which order it takes the rows."""
+"""How the CPU's sparse product divides a graph."""
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from fastgcl.graph import Graph
 _CHUNK_EDGES = 2048
 _ROW_EDGES = 4
 _PIECE_EDGES = 2048
-# The kernel prefetches by indices this far past the end.
+# kPadding of csrc/cpu/compactor.h: the kernel reads indices this far past the end.
 _PADDING = 64
 
 
@@ -40,7 +40,3 @@ class Schedule:
         counts = len(chunk_start) - 1, len(hub_start) - 1
         most = int(np.diff(start[chunk_start]).max()), int(np.diff(chunk_start).max())
         self.native = native.module.Schedule(*map(native.address, self.tensors), *counts, *most)
-
-
-def schedule(graph: Graph) -> Schedule:
-    return graph.derived(Schedule)
