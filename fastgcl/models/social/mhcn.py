@@ -35,7 +35,7 @@ class MHCN(GraphRecommender):
         layers: int = 2,
         *,
         reg: float = 1e-4,
-        ssl_weight: float = 0.01,
+        ssl_weight: float = 0.05,
         min_shared: int = 4,
         seed: int = 0,
     ) -> None:
