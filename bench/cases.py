@@ -1,0 +1,241 @@
+"""What is timed. Building a case checks its results, so a wrong kernel is never timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import cycle, islice
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bench import baselines, measure
+from bench.baselines import Draws, Papers, Tuned, TunedWinnerOnly
+from bench.measure import Run
+from fastgcl import Dataset, Graph, backends, ops
+from fastgcl.data import Batch, Batches
+from fastgcl.models import MODELS, GraphRecommender
+from fastgcl.training.optimizer import Adam
+from fastgcl.training.stepper import Stepper
+
+OURS, TUNED, PAPERS = "fastgcl", "tuned PyTorch", "papers' way"
+YELP = (31_668, 38_048, 1_237_259)  # users, items, train pairs
+WIDTH, LAYERS, CANDIDATES = 64, 3, 64
+# The full sparse products that a step needs on Yelp2018, where a batch's rows hold 15% of the edges.
+PRODUCTS = {"xsimgcl": 4.3, "simgcl": 6.6}
+
+
+@dataclass
+class Workload:
+    data: Dataset
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    batch_size: int = 2048
+
+    def model(self, name: str, **settings: Any) -> Any:
+        return MODELS[name](self.data, **settings).to(self.device)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.model("lightgcn").graph
+
+    @cached_property
+    def batches(self) -> Batches:
+        return Batches(self.data.train, self.batch_size, 0, self.device)
+
+    @cached_property
+    def some_batches(self) -> list[Batch]:
+        return list(islice(self.batches.epoch(1), 16))
+
+    def normal(self, *shape: int, seed: int = 0) -> Tensor:
+        return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(self.device)
+
+
+@dataclass
+class Case:
+    """Rivals that do one job, ours first. ``work`` is that job in GB or GFLOP.
+
+    The ``floor`` is the work that cannot be avoided: so many of each of some runs.
+    """
+
+    rivals: dict[str, Run]
+    work: tuple[float, str] | None = None
+    floor: dict[str, tuple[float, Run]] = field(default_factory=dict)
+    rounds: int = 5
+
+    def measure(self, device: torch.device) -> dict[str, Any]:
+        parts = {name: run for name, (_, run) in self.floor.items()}
+        # This is the warm-up too.
+        peaks = {name: measure.extra_memory(run, device) for name, run in self.rivals.items()}
+        times = {name: measure.summary(t) for name, t in measure.interleaved(self.rivals | parts, self.rounds).items()}
+        ours = times[OURS]["seconds"]
+        rivals = {
+            name: times[name] | {"ratio": times[name]["seconds"] / ours, "extra_bytes": peak}
+            for name, peak in peaks.items()
+        }
+        result: dict[str, Any] = {"rivals": rivals}
+        if self.work:
+            result["rate"] = {"value": self.work[0] / ours, "unit": f"{self.work[1]}/s"}
+        if self.floor:
+            shares = {name: count * times[name]["seconds"] for name, (count, _) in self.floor.items()}
+            result["floor"] = {"parts": shares, "seconds": sum(shares.values()), "ratio": ours / sum(shares.values())}
+        return result
+
+
+def agree(got: Any, wanted: Any, tolerance: float = 1e-4, spare_rows: int = 0) -> None:
+    """Every row of each tensor, but ``spare_rows``, is within a share of the tensor's largest value."""
+    for one, other in zip(*([x] if isinstance(x, Tensor) else x for x in (got, wanted)), strict=True):
+        close = (one - other).abs() <= tolerance * other.abs().max()
+        wrong = int((~torch.atleast_1d(close).all(-1)).sum())
+        if wrong > (spare_rows if one.dim() else 0):
+            raise AssertionError(f"{wrong} rows of a result of shape {list(one.shape)} differ from the reference")
+
+
+def on_reference(run: Run) -> Any:
+    with backends.use("reference"):
+        return run()
+
+
+def with_gradients(function: Callable[..., Tensor], *inputs: Tensor, slope: Tensor | None = None) -> Run:
+    def run() -> tuple[Tensor, ...]:
+        value = function(*inputs)
+        return value.detach(), *torch.autograd.grad(value, inputs, slope)
+
+    return run
+
+
+def spmm(load: Workload) -> Case:
+    graph, x = load.graph, load.normal(load.graph.shape[1], WIDTH)
+    rivals: dict[str, Run] = {
+        OURS: partial(ops.spmm, graph, x),
+        TUNED: partial(baselines.csr_product, baselines.csr(graph), x, torch.empty_like(x)),
+        PAPERS: partial(torch.sparse.mm, baselines.coo(graph), x),
+    }
+    wanted = on_reference(rivals[OURS])
+    for run in rivals.values():
+        agree(run(), wanted)
+    return Case(rivals, ((graph.nnz * (4 * WIDTH + 8) + x.nbytes) / 1e9, "GB"))
+
+
+def spmm_bfloat16(load: Workload) -> Case:
+    graph, x = load.graph, load.normal(load.graph.shape[1], WIDTH).bfloat16()
+    rivals: dict[str, Run] = {OURS: partial(ops.spmm, graph, x), "float32": partial(ops.spmm, graph, x.float())}
+    agree(rivals[OURS](), on_reference(rivals["float32"]))
+    return Case(rivals, ((graph.nnz * (2 * WIDTH + 8) + 2 * x.nbytes) / 1e9, "GB"))
+
+
+def noise(load: Workload) -> Case:
+    # A positive table has no sum so near 0 that rounding would decide the sign of its noise.
+    run = partial(ops.propagate, load.graph, load.normal(load.graph.shape[1], WIDTH).abs(), LAYERS, seed=1)
+    agree(run(eps=0.1), on_reference(partial(run, eps=0.1)))
+    return Case({OURS: partial(run, eps=0.1), "without noise": run})
+
+
+def info_nce(load: Workload) -> Case:
+    views = [load.normal(load.batch_size, WIDTH, seed=seed).requires_grad_() for seed in range(2)]
+    ours, eager = (with_gradients(partial(f, temperature=0.2), *views) for f in (ops.info_nce, baselines.info_nce))
+    agree(ours(), eager())
+    return Case({OURS: ours, "eager": eager}, (6 * load.batch_size**2 * WIDTH / 1e9, "GFLOP"))
+
+
+def info_nce_large(load: Workload) -> Case:
+    """Sixteen batches at once, for the memory."""
+    rows = 16 * load.batch_size
+    views = [load.normal(rows, WIDTH, seed=seed).requires_grad_() for seed in range(2)]
+    a, b = (F.normalize(view.detach()) for view in views)
+    totals = torch.cat([(part / 0.2 @ b.T).logsumexp(1) for part in a.split(64)])
+    agree(ops.info_nce(a, b, 0.2), (totals - (a * b).sum(1) / 0.2).mean())
+    return Case({OURS: with_gradients(ops.info_nce, *views)}, (6 * rows**2 * WIDTH / 1e9, "GFLOP"), rounds=1)
+
+
+def hop_mix(load: Workload) -> Case:
+    model = load.model("mixgcf")
+    draws = Draws.of(model, load.some_batches[0])
+    query, slope = load.normal(len(draws.users), WIDTH), load.normal(*draws.alpha.shape, WIDTH, seed=1)
+    positive, table = (load.normal(LAYERS + 1, n, WIDTH, seed=2) for n in (len(query), load.data.num_items))
+    candidates = draws.candidates - load.data.num_users
+
+    def rival(function: Callable[..., Tensor]) -> Run:
+        mix = partial(function, query, candidates=candidates, alpha=draws.alpha)
+        return with_gradients(mix, positive.requires_grad_(), table.requires_grad_(), slope=slope)
+
+    ours, materialising = rival(ops.hop_mix), rival(baselines.hop_mix)
+    agree(ours(), materialising(), spare_rows=4)  # rounding may decide a near tie
+    return Case({OURS: ours, "materialising": materialising}, (candidates.numel() * slope[:, 0].nbytes / 1e9, "GB"), {}, 3)
+
+
+def ranking(load: Workload) -> Case:
+    users, items = load.normal(load.data.num_users, WIDTH), load.normal(load.data.num_items, WIDTH, seed=1)
+    seen, some = load.data.train.to(load.device), torch.arange(0, len(users), 200, device=load.device)
+    tile = users.new_empty(256, len(items))
+
+    def bare() -> None:
+        for part in users.split(len(tile)):
+            torch.mm(part, items.T, out=tile[: len(part)])
+
+    ours = partial(ops.topk, users, items, 20, seen)
+    agree(ours()[0][some], on_reference(lambda: ops.topk(users[some], items, 20, seen, some)[0]))
+    return Case({OURS: ours, "bare product": bare}, (2 * users.numel() * len(items) / 1e9, "GFLOP"), rounds=3)
+
+
+def step(name: str, load: Workload) -> Case:
+    """One training step, from the batch to the updated weights."""
+    kinds = {TUNED: Tuned, PAPERS: Papers} | ({"tuned, winner only": TunedWinnerOnly} if name == "mixgcf" else {})
+    check_step(name, load, list(kinds.values()))
+    model = load.model(name)
+    draws = [Draws.of(model, batch) for batch in load.some_batches]
+    rivals = {OURS: stepping(Stepper(model, Adam(model.parameters()), load.batches).step, load.some_batches)}
+    rivals |= {label: stepping(kind(model).step, draws) for label, kind in kinds.items()}
+    return Case(rivals, floor=_floor(name, load, model, draws[0]), rounds=3)
+
+
+def stepping(step: Callable[[Any], object], inputs: list[Any]) -> Run:
+    return partial(next, map(step, cycle(inputs)))
+
+
+def check_step(name: str, load: Workload, kinds: list[type[Papers]]) -> None:
+    """With noise, the loss is the reference's. Without, the loss and the gradient are each baseline's."""
+    batch, model = load.some_batches[0], load.model(name)
+    if any(model.noise):
+        agree(model.loss(batch), on_reference(lambda: model.loss(batch)))
+        model = load.model(name, eps=0.0)
+    ours, draws = with_gradients(lambda _: model.loss(batch), model.table)(), Draws.of(model, batch)
+    for kind in kinds:
+        rival = kind(model)
+        loss = rival.loss(draws)
+        wanted = loss, *torch.autograd.grad(loss, rival.table)
+        # Rounding may decide a near tie between MixGCF's candidates.
+        agree(ours, wanted, 1e-3, spare_rows=len(model.table) // 1000 * (name == "mixgcf"))
+
+
+def _floor(name: str, load: Workload, model: GraphRecommender, draws: Draws) -> dict[str, tuple[float, Run]]:
+    table = model.table.detach().clone().requires_grad_()
+    table.grad = load.normal(*table.shape)
+    floor: dict[str, tuple[float, Run]] = {"Adam": (1, Adam([table]).step)}
+    product = partial(ops.spmm, load.graph, model.table.detach())
+    if name in PRODUCTS:
+        sides = [(load.normal(len(rows), WIDTH), load.normal(len(rows), len(rows))) for rows in draws.distinct]
+        return floor | {"products": (PRODUCTS[name], product), "InfoNCE": (1, partial(_logit_products, sides))}
+
+    def share(*rows: Tensor) -> float:
+        return float(load.graph.degrees()[torch.cat([draws.users, draws.positives, *rows]).unique()].sum())
+
+    partial_hops = (share(draws.candidates.flatten()) + share(draws.candidates[:, 0])) / load.graph.nnz
+    floor["products"] = (2 * (LAYERS - 1) + partial_hops, product)
+    if name == "mixgcf":
+        query, scores = load.normal(len(draws.users), WIDTH), ops.Hops([table]).scores
+        floor["scores"] = (LAYERS + 1, partial(scores, 0, query, draws.candidates))
+    return floor
+
+
+def _logit_products(sides: list[tuple[Tensor, Tensor]]) -> None:
+    for rows, logits in sides:
+        torch.mm(rows, rows.T, out=logits)
+        torch.mm(logits, rows)
+        torch.mm(logits.T, rows)
+
+
+CASES: dict[str, Callable[[Workload], Case]] = {
+    **{case.__name__: case for case in (spmm, spmm_bfloat16, noise, info_nce, info_nce_large, hop_mix, ranking)},
+    **{name: partial(step, name) for name in ("xsimgcl", "simgcl", "mixgcf")},
+}

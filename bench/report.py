@@ -1,0 +1,44 @@
+"""The benchmark's results as text and as a picture."""
+
+from pathlib import Path
+from typing import Any
+
+HEADER = f"{'case':<16}{'rival':<20}{'ms':>9}{'20–80%':>18}{'÷ fastgcl':>11}{'extra MB':>10}"
+
+
+def describe(machine: dict[str, Any]) -> str:
+    return (
+        "{device}, {instruction_set}, {threads} threads, torch {torch}. "
+        "Limits: {GFLOP/s:.0f} GFLOP/s in a matrix product, {GB/s:.1f} GB/s from main memory."
+    ).format_map(machine)
+
+
+def lines(name: str, result: dict[str, Any], machine: dict[str, Any]) -> str:
+    rows = []
+    for rival, r in result["rivals"].items():
+        spread = f"{1e3 * r['p20']:.1f}–{1e3 * r['p80']:.1f}"
+        extra = "" if r["extra_bytes"] is None else f"{r['extra_bytes'] / 1e6:.0f}"
+        label = "" if rows else name
+        rows.append(f"{label:<16}{rival:<20}{1e3 * r['seconds']:>9.1f}{spread:>18}{r['ratio']:>10.2f}×{extra:>10}")
+    if rate := result.get("rate"):
+        rows[0] += f"   {rate['value']:.1f} {rate['unit']}, {rate['value'] / machine[rate['unit']]:.0%} of the limit"
+    if floor := result.get("floor"):
+        parts = " + ".join(f"{part} {1e3 * seconds:.1f}" for part, seconds in floor["parts"].items())
+        rows.append(f"{'':<16}{'floor':<20}{1e3 * floor['seconds']:>9.1f}   {parts}; fastgcl is {floor['ratio']:.2f}× this")
+    return "\n".join(rows)
+
+
+def plot(results: dict[str, dict[str, Any]], machine: dict[str, Any], path: Path) -> None:
+    """A bar per rival: its time over fastgcl's."""
+    from matplotlib.figure import Figure
+
+    bars = [(f"{name}: {rival}", r["ratio"]) for name, case in results.items() for rival, r in [*case["rivals"].items()][1:]]
+    figure = Figure((9, 1.5 + 0.3 * len(bars)), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh([label for label, _ in bars], [ratio for _, ratio in bars]), fmt="%.2f×", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.set_xlabel("time ÷ fastgcl's")
+    figure.suptitle(describe(machine), fontsize=8)
+    figure.savefig(path, dpi=130)
