@@ -1,12 +1,14 @@
 """Which backend serves each kernel, and why."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import cast
 
 import torch
@@ -16,6 +18,8 @@ from fastgcl import checks
 from fastgcl.backends.contract import Kernels
 
 BACKENDS = ("reference", "cpu", "triton", "cuda")
+KERNELS = tuple(name for name in vars(Kernels) if not name.startswith("_"))
+CUDA_KERNELS = ("product", "sample_negatives")
 
 _forced: list[str] = []
 
@@ -63,5 +67,46 @@ def _choose(kernel: str, device: torch.device, dtype: torch.dtype, forced: str) 
     if device.type == "cpu" and forced in ("", "cpu"):
         return Choice("cpu", "the tensors are on the CPU")
     if forced:
-        raise ValueError(f"the {forced} backend was asked for, but it cannot serve tensors on {device}")
-    return Choice("reference", f"there are no compiled kernels for {device.type}", slow=True)
+        if why := obstacle(forced, device):
+            raise ValueError(f"the {forced} backend was asked for, but {why}")
+        if forced == "triton" or kernel in CUDA_KERNELS:
+            return Choice(forced, "it was asked for")
+    if device.type != "cuda":
+        return Choice("reference", f"there are no compiled kernels for {device.type}", slow=True)
+    no_cuda = obstacle("cuda", device) if kernel in CUDA_KERNELS else "it has no CUDA C++ version"
+    if not no_cuda:
+        return Choice("cuda", "the CUDA C++ kernels were built and run on this GPU")
+    if no_triton := obstacle("triton", device):
+        return Choice("reference", f"{no_cuda}, and {no_triton}", slow=True)
+    return Choice("triton", no_cuda)
+
+
+def obstacle(backend: str, device: torch.device) -> str:
+    """Why the cpu, triton or cuda backend cannot serve tensors on this device, or "" if it can."""
+    if backend == "triton":
+        return _triton_obstacle(device)
+    if device.type != backend:
+        return f"it cannot serve tensors on {device}"
+    return _cuda_obstacle(device) if backend == "cuda" else ""
+
+
+def _cuda_obstacle(device: torch.device) -> str:
+    if not find_spec("fastgcl._cuda"):
+        return "the CUDA C++ kernels were not built (reinstall fastgcl with nvcc on the PATH)"
+    why = import_module("fastgcl.backends.cuda").obstacle(device)
+    return why and f"the CUDA C++ kernels cannot run on {device} ({why})"
+
+
+def _triton_obstacle(device: torch.device) -> str:
+    if not find_spec("triton"):
+        return "Triton is not installed"
+    if device.type == "cpu" and import_module("triton").knobs.runtime.interpret:
+        return ""
+    if device.type != "cuda":
+        return f"it cannot serve tensors on {device}; TRITON_INTERPRET=1 runs it on the CPU, slowly"
+    major, minor = torch.cuda.get_device_capability(device)
+    if major < 8:
+        return f"Triton needs compute capability 8.0, and {device} has {major}.{minor}"
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "Triton needs a C compiler, and neither gcc nor clang is on the PATH"
+    return ""

@@ -1,0 +1,191 @@
+"""The sparse product, with its masks, edge dropout and noise.
+
+A program takes a few tasks of like length from the schedule, for one view and one tile of columns. Each thread keeps
+four columns of one task, so no sum crosses threads, and has several rows in flight before it adds the first. The
+speed is bound by how fast the L2 cache serves random rows. Views run one after another, so that one table at a time
+has to fit in that cache.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fastgcl import rng
+from fastgcl.backends.contract import Dropout, Noise
+from fastgcl.backends.schedule import Tasks, schedule
+from fastgcl.backends.triton.draws import draw, row_key, salt, stream_key, uniform
+from fastgcl.backends.triton.launch import launch
+from fastgcl.backends.triton.tiles import blocks, row_tile
+from fastgcl.graph import Graph
+
+_NOISE = salt(rng.Stream.NOISE)
+_EDGE_DROPOUT = salt(rng.Stream.EDGE_DROPOUT)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Chosen from register counts, not from timings; bench/gpu_check.py sweeps them."""
+
+    longest: int = 128
+    in_flight: int = 8
+    warps: int = 4
+
+
+SETTINGS = Settings()
+
+
+@triton.jit
+def _direction(
+    key: tl.tensor, row: tl.tensor, column: tl.tensor, FULL_WIDTH: tl.constexpr, COLUMNS: tl.constexpr
+) -> tl.tensor:
+    key = row_key(key, row)
+    squares = tl.zeros((row.shape[0], COLUMNS), tl.float32)
+    for first in range(0, FULL_WIDTH, COLUMNS):
+        every = first + tl.arange(0, COLUMNS)[None, :]
+        r = uniform(draw(key, every))
+        squares += tl.where(every < FULL_WIDTH, r * r, 0.0)
+    return uniform(draw(key, column)) * tl.rsqrt(tl.sum(squares, 1, keep_dims=True))
+
+
+@triton.jit(do_not_specialize=["tasks", "parts", "x_rows", "out_rows", "noise_hop", "drop_hop", "threshold", "shift"])
+def _product(
+    x: tl.tensor,
+    out: tl.tensor,
+    scratch: tl.tensor,
+    indices: tl.tensor,
+    values: tl.tensor,
+    rows: tl.tensor,
+    starts: tl.tensor,
+    lengths: tl.tensor,
+    needed: tl.tensor,
+    live: tl.tensor,
+    tasks: tl.tensor,
+    parts: tl.tensor,
+    x_rows: tl.tensor,
+    out_rows: tl.tensor,
+    eps: tl.tuple,
+    noise_seed: tl.tensor,
+    noise_hop: tl.tensor,
+    shift: tl.tensor,
+    drop_seed: tl.tensor,
+    drop_hop: tl.tensor,
+    threshold: tl.tensor,
+    keep_scale: tl.tensor,
+    TRANSPOSED: tl.constexpr,
+    COPIES: tl.constexpr,
+    WIDTH: tl.constexpr,
+    FULL_WIDTH: tl.constexpr,
+    TASKS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    IN_FLIGHT: tl.constexpr,
+) -> None:
+    """Without ``indices``, a task adds up a run of rows of ``x``. Each view of ``x`` yields COPIES views of ``out``."""
+    task = tl.program_id(0) * TASKS + tl.arange(0, TASKS)[:, None]
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    view = tl.program_id(2).to(tl.int64)
+    inside = column < WIDTH
+    active = task < tasks
+    row = tl.load(rows + task, active, 0)
+    if needed is not None:
+        active &= tl.load(needed + row, active, 0) != 0
+    length = tl.load(lengths + task, active, 0)
+    start = tl.load(starts + task, active, 0)
+    if drop_seed is not None:
+        edge_key = stream_key(drop_seed, _EDGE_DROPOUT, 0, drop_hop)
+        own_key = row_key(edge_key, row)
+
+    operand = x + view * x_rows * WIDTH + column
+    total = tl.zeros((TASKS, COLUMNS), tl.float32)
+    longest = tl.max(length)
+    done = 0
+    while done < longest:
+        edges: tl.tuple = ()
+        for step in tl.static_range(IN_FLIGHT):
+            used = step < length - done
+            if indices is None:
+                source = start + done + step
+                weight = 1.0
+            else:
+                source = tl.load(indices + start + done + step, used, 0)
+                weight = tl.load(values + start + done + step, used, 0.0)
+            if live is not None:
+                used &= tl.load(live + source, used, 0) != 0
+            if drop_seed is not None:
+                bits = draw(row_key(edge_key, source), row) if TRANSPOSED else draw(own_key, source)
+                used &= bits >= threshold.to(tl.uint32)
+                weight *= keep_scale
+            edges += ((weight, tl.load(operand + source.to(tl.int64) * WIDTH, used & inside, 0.0)),)
+        for step in tl.static_range(IN_FLIGHT):
+            total += edges[step][0] * edges[step][1].to(tl.float32)
+        done += IN_FLIGHT
+
+    if scratch is not None:
+        tl.store(scratch + (view * parts + task) * WIDTH + column, total, active & (task < parts) & inside)
+        active &= task >= parts
+    for copy in tl.static_range(COPIES):
+        out_view = view * COPIES + copy
+        result = total
+        if noise_seed is not None:
+            size = 0.0
+            for other in tl.static_range(len(eps)):
+                size = tl.where(out_view == other, eps[other], size)
+            key = stream_key(noise_seed, _NOISE, out_view, noise_hop)
+            noise = size * _direction(key, row, shift + column, FULL_WIDTH, COLUMNS)
+            result += tl.where(total > 0, noise, tl.where(total < 0, -noise, 0.0))
+        tl.store(out + (out_view * out_rows + row) * WIDTH + column, result, active & inside)
+
+
+def product(
+    graph: Graph,
+    x: Tensor,
+    *,
+    needed: Tensor | None = None,
+    live: Tensor | None = None,
+    noise: Noise | None = None,
+    dropout: Dropout | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    views, _, width = x.shape
+    out = x.new_empty(len(noise.eps) if noise else views, graph.shape[0], width, dtype=dtype)
+    if not out.numel():
+        return out
+    plan = schedule(graph, SETTINGS.longest)
+    scratch = x.new_empty(views, plan.parts, width, dtype=torch.float32)
+    per_program, columns = row_tile(width, 128 * SETTINGS.warps)
+
+    def walk(tasks: Tasks, operand: Tensor, walks_matrix: bool) -> None:
+        drop = dropout if walks_matrix else None
+        launch(
+            _product,
+            (blocks(len(tasks), per_program), blocks(width, columns), views),
+            operand,
+            out,
+            *((scratch, graph.indices, plan.values) if walks_matrix else (None, None, None)),
+            tasks.rows,
+            tasks.starts,
+            tasks.lengths,
+            needed,
+            live if walks_matrix else None,
+            len(tasks),
+            plan.parts,
+            operand.shape[1],
+            graph.shape[0],
+            *((tuple(map(float, noise.eps)), noise.seed, noise.hop, noise.first_column) if noise else (None,) * 4),
+            *((drop.seed, drop.hop, rng.threshold(drop.rate), 1 / (1 - drop.rate)) if drop else (None,) * 4),
+            TRANSPOSED=drop is not None and drop.transposed,
+            COPIES=len(out) // views,
+            WIDTH=width,
+            FULL_WIDTH=noise.width if noise else width,
+            TASKS=per_program,
+            COLUMNS=columns,
+            IN_FLIGHT=SETTINGS.in_flight,
+            num_warps=SETTINGS.warps,
+        )
+
+    walk(plan.edges, x, walks_matrix=True)
+    if plan.parts:
+        walk(plan.hubs, scratch, walks_matrix=False)
+    return out

@@ -1,0 +1,53 @@
+"""Both backends through their real compilers, for three generations of GPU."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+ARCHITECTURES = (80, 90, 120)
+# The least that a block may use on any card that Triton supports.
+SHARED_BYTES = 99 * 1024
+
+
+def compile_triton(arch):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, Path(__file__).with_name("compile_triton.py"), str(arch)]
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+@pytest.fixture(scope="module")
+def triton_reports():
+    pytest.importorskip("triton")
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(ARCHITECTURES, pool.map(compile_triton, ARCHITECTURES), strict=True))
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_triton_kernel_compiles_and_fits(triton_reports, arch):
+    report = triton_reports[arch]
+    sources = "".join(path.read_text() for path in (ROOT / "fastgcl/backends/triton").glob("*.py"))
+    assert {kernel["name"] for kernel in report} == set(re.findall(r"launch\(\s*(_\w+)", sources))
+    assert [kernel for kernel in report if kernel["spilled_bytes"] or kernel["shared_bytes"] > SHARED_BYTES] == []
+    for kernel in report:
+        assert kernel["tensor_cores"] == (kernel["constants"].get("PRECISION") == "tf32"), kernel
+        assert kernel["vector_loads"] or kernel["name"] not in ("_product", "_adam", "_score"), kernel
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_cuda_kernels_compile_without_warnings_or_spills(tmp_path):
+    targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ARCHITECTURES]
+    strict = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror", "--resource-usage"]
+    command = ["nvcc", "-std=c++17", "-O3", *targets, *strict, "-c", ROOT / "csrc/cuda/kernels.cu"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", run.stderr)
+    # Four shapes of the product for each of two types, and the sampler.
+    assert frames == [("0", "0")] * 9 * len(ARCHITECTURES)
