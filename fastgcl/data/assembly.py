@@ -11,7 +11,6 @@ from fastgcl.data.log import Log, number
 from fastgcl.data.notes import Note, Notes
 from fastgcl.data.options import Options
 from fastgcl.data.preparation import first_times, k_core, social_graph
-from fastgcl.graph import Graph
 
 _DEFAULTS = Options()
 
@@ -35,7 +34,7 @@ def assemble(name: str, logs: Mapping[str, Log], options: Options = _DEFAULTS) -
     notes = Notes(note for log in logs.values() for note in log.notes)
     graphs = dict.fromkeys(("train", "valid", "test"), pairs.empty(shape))
     for (role, log), rows, columns in zip(own.items(), users, items, strict=False):
-        graphs[role] = Graph.from_pairs(rows, columns, shape)
+        graphs[role] = pairs.of(rows, columns, shape)
         notes = notes.plus(Note(log.name, "repeated pairs, merged", len(log) - graphs[role].nnz))
     for role, earlier in (("valid", "train"), ("test", "train"), ("test", "valid")):
         if given := graphs[role].nnz:

@@ -30,7 +30,7 @@ def check_memory(task: str, needed: float) -> None:
     have = memory()
     if have is not None and needed > have:
         raise ValueError(
-            f"{task} needs about {needed / 1e9:,.1f} GB of memory, but this machine has {have / 1e9:,.1f} GB; "
+            f"{task} needs about {_size(needed)} of memory, but this machine has {_size(have)}; "
             "use a part of the data, or a larger machine"
         )
 
@@ -39,3 +39,7 @@ def check_reading(name: str, pairs: int, text: float) -> None:
     """``text`` is the bytes of ids that are held until they are numbered."""
     check_memory(f"reading {name}, with about {pairs:,} pairs,", _BYTES_PER_PAIR * pairs + text)
     check_counts(0, pairs)
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 
 from fastgcl.data.ids import IdMap, as_text
 from fastgcl.data.notes import Note, Notes
+
+_BUCKETS = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,31 @@ class Column:
             return cls(pa.array([], pa.large_string()), np.zeros(0, np.int32))
         values = chunks[-1].dictionary.cast(pa.large_string()).fill_null("")
         return cls(values, np.concatenate([chunk.indices.to_numpy() for chunk in chunks]))
+
+    @classmethod
+    def of_text(cls, chunks: list[pa.Array]) -> Column:
+        """As ``of``, for chunks of ``pa.string()`` with no nulls. It empties the list, to free them early.
+
+        One hash table for millions of ids misses the cache at each row, so the cells are first dealt into buckets.
+        """
+        dealt: list[list[pa.Array]] = [[] for _ in range(_BUCKETS)]
+        rows: list[list[np.ndarray]] = [[] for _ in range(_BUCKETS)]
+        count = 0
+        while chunks:
+            buckets = _buckets(chunk := chunks.pop(0))
+            order = np.argsort(buckets, kind="stable").astype(np.int32)
+            chunk, order, count = chunk.take(order), order + count, count + len(chunk)
+            for at, (start, end) in enumerate(pairwise([0, *np.cumsum(np.bincount(buckets)).tolist()])):
+                if start < end:
+                    dealt[at].append(chunk[start:end])
+                    rows[at].append(order[start:end])
+        values, codes = [pa.array([], pa.large_string())], np.empty(count, np.int32)
+        for cells, places in zip(dealt, rows, strict=True):
+            if cells:
+                part = cls.of(pa.chunked_array(cells))
+                codes[np.concatenate(places)] = part.codes + sum(map(len, values))
+                values.append(part.values)
+        return cls(pa.concat_arrays(values), codes)
 
     def __getitem__(self, rows: Any) -> Column:
         return Column(self.values, self.codes[rows])
@@ -50,6 +78,17 @@ class Column:
         flags = np.zeros(len(self.values), dtype=bool)
         flags[self.codes] = True
         return flags
+
+
+def _buckets(cells: pa.Array) -> np.ndarray:
+    """A quick hash of each cell, uint8 ``[cells]``, from a few of its bytes."""
+    _, offsets, text = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    lengths, mixed = np.diff(ends), np.zeros(len(cells), np.uint8)
+    if ends[-1] > ends[0]:
+        for at in (lengths >> 2, lengths >> 1, np.maximum(lengths - 2, 0), lengths - 1):
+            mixed = 11 * mixed + np.frombuffer(text, np.uint8).take(ends[:-1] + at, mode="clip")
+    return mixed % _BUCKETS * (lengths > 0)
 
 
 @dataclass(frozen=True)
@@ -94,14 +133,13 @@ def number(kind: str, columns: Sequence[Column], idle: Sequence[pa.Array | None]
     used = [column.used() for column in columns]
     parts = [column.values.filter(flags) for column, flags in zip(columns, used, strict=True)]
     text = pa.concat_arrays(parts + [ids.cast(pa.large_string()) for ids in idle if ids is not None])
-    order = pc.sort_indices(
-        pa.table({"length": pc.binary_length(text), "text": text}), [("length", "ascending"), ("text", "ascending")]
-    )
+    order = pc.sort_indices(text).to_numpy()
+    order = order[np.argsort(pc.binary_length(text).to_numpy()[order], kind="stable")]
     text = text.take(order)
     first = np.ones(len(text), dtype=bool)
     first[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)
     positions = np.empty(len(text), dtype=np.int32)
-    positions[order.to_numpy()] = np.cumsum(first) - 1
+    positions[order] = np.cumsum(first) - 1
     numbered, start = [], 0
     for column, flags, part in zip(columns, used, parts, strict=True):
         of_value = np.zeros(len(flags), dtype=np.int32)

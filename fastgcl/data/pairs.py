@@ -10,6 +10,19 @@ def empty(shape: tuple[int, int]) -> Graph:
     return Graph(torch.zeros(shape[0] + 1, dtype=torch.int64), torch.zeros(0, dtype=torch.int32), None, shape)
 
 
+def of(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Graph:
+    """As ``Graph.from_pairs``, for positions known to be in range. One sort is far quicker on shuffled rows."""
+    packed = rows.astype(np.int64)
+    packed <<= 32
+    packed |= columns
+    packed.sort()
+    first = np.ones(len(packed), dtype=bool)
+    first[1:] = packed[1:] != packed[:-1]
+    packed = packed if first.all() else packed[first]
+    indptr = np.searchsorted(packed, np.arange(shape[0] + 1, dtype=np.int64) << 32)
+    return Graph(torch.from_numpy(indptr), torch.from_numpy(packed.astype(np.int32)), None, shape)
+
+
 def keys(graph: Graph) -> np.ndarray:
     """``row × columns + column`` of each entry, int64 ``[nnz]``, rising."""
     result = np.repeat(np.arange(graph.shape[0], dtype=np.int64) * graph.shape[1], graph.degrees().numpy())

@@ -44,7 +44,7 @@ def generate(users: int, items: int, pairs: int, seed: int, social: bool) -> tup
     line = _Line(_heavy_tail(random, items, *_POPULARITY), communities, _ITEM_MIX)
     train, test = [], []
     for rows, places in line.draw(random, tastes, kept + held):
-        shuffled = np.lexsort((random.random(len(rows), np.float32), rows))
+        shuffled = np.argsort(rows + random.random(len(rows), np.float32).astype(np.float64), kind="stable")
         block = np.stack([rows, names[places[shuffled]]])
         is_train = np.arange(len(rows)) - np.searchsorted(rows, rows) < kept[rows]
         train.append(block[:, is_train])

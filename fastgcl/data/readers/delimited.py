@@ -61,12 +61,12 @@ def read_delimited(
 
     rows = np.concatenate([ragged.numbers(start, count), np.array(ragged.rows, np.int32)])
     # Arrow lets the end of the file close a quote, and the rest of the file is then one cell.
-    if last.endswith(("\n", "\r")) and len(last.splitlines()) > 1:
+    if len(last.splitlines()) > 1 and _ends_inside(file, last):
         raise ValueError(_open_quote(file.name, rows[count - 1]))
     columns = {}
     for role, column in wanted.items():
-        parts = [*chunks.pop(role), pa.array([cells[column] for cells in ragged.cells], pa.string())]
-        columns[role] = Column.of(pa.chunked_array(parts))
+        chunks[role].append(pa.array([cells[column] for cells in ragged.cells], pa.string()))
+        columns[role] = Column.of_text(chunks[role])
     spanning = rows[np.unique(np.concatenate(broken))]
     for ids in (columns["user"], columns["item"]) if len(spanning) else ():
         if (flags := ids.where(pc.match_substring_regex(ids.values, r"\S\s*[\r\n]\s*\S"))).any():
@@ -122,6 +122,14 @@ def _with_line_breaks(cells: pa.Array) -> np.ndarray:
     if b"\n" not in text and b"\r" not in text:
         return np.zeros(0, np.int64)
     return np.flatnonzero(pc.match_substring_regex(cells, r"[\r\n]").to_numpy(zero_copy_only=False))
+
+
+def _ends_inside(file: TextFile, cell: str) -> bool:
+    """Whether this cell's last words are the file's, with no closing quote after them."""
+    end = ""
+    for block in file.blocks():
+        end = block.rstrip().rpartition("\n")[2] or end
+    return not end.endswith('"') and [end] == cell.rstrip().splitlines()[-1:]
 
 
 def _open_quote(name: str, row: int) -> str:

@@ -44,7 +44,7 @@ class Lines:
         for block in self.blocks:
             offsets = block.offsets.to_numpy()
             parts.append(block.values.take(pa.array(offsets[:-1] + at, mask=np.diff(offsets) <= at)))
-        return Column.of(pa.chunked_array(parts))
+        return Column.of_text([part.fill_null("") for part in parts])
 
     def as_table(self, layout: Layout, options: Options) -> Cells:
         if (surplus := self.widths > layout.width).any():

@@ -12,7 +12,7 @@ from fastgcl.data import limits
 
 _HEAD_CHARACTERS = 2**18
 _HEAD_LINES = 200
-_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 # Logs shrink at least this much, so a refusal on these grounds is never too eager.
 _LEAST_COMPRESSION = 2
 
@@ -20,12 +20,12 @@ _LEAST_COMPRESSION = 2
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.name, self.encoding = path, path.name, encoding or "utf-8"
-        self.compressed = path.suffix in _COMPRESSED
-        self.suffix = Path(path.stem if self.compressed else path.name).suffix.lower()
+        self.compression = _COMPRESSED.get(path.suffix.lower())
+        self.suffix = Path(path.stem if self.compression else path.name).suffix.lower()
 
     def stream(self) -> pa.NativeFile:
         """The bytes, decompressed."""
-        return pa.input_stream(self.path)
+        return pa.input_stream(self.path, self.compression)
 
     def blocks(self, size: int = 2**22) -> Iterator[str]:
         """The text in runs of whole lines, each line ending in one line feed."""
@@ -47,6 +47,6 @@ class TextFile:
 
     def check_size(self, pairs_per_line: float, kept_per_line: float) -> None:
         """Refuse a file that cannot fit, judging by its head. ``kept_per_line`` is the text that the reader holds."""
-        size = self.path.stat().st_size * (_LEAST_COMPRESSION if self.compressed else 1)
+        size = self.path.stat().st_size * (_LEAST_COMPRESSION if self.compression else 1)
         lines = size * len(self.head) / sum(len(line) + 1 for line in self.head)
         limits.check_reading(self.name, int(lines * pairs_per_line), lines * kept_per_line)
