@@ -86,7 +86,7 @@ class GDMSR(GraphRecommender):
             self.weight = nn.Parameter(torch.randn(self.layers, 3, self.dim, self.dim) * self.dim**-0.5)
             self.scorer = RelationScorer(self.dim)
         # The scorer needs hundreds of steps, so a smaller data set gets about as many in an epoch as Ciao does.
-        batch_size = min(GDMSR.training_defaults["batch_size"], 256 * math.ceil(max(data.train.nnz, 1) / (24 * 256)))
+        batch_size = min(GDMSR.training_defaults["batch_size"], 64 * math.ceil(max(data.train.nnz, 1) / (24 * 64)))
         self.training_defaults = self.training_defaults | {"batch_size": batch_size}
         self.prepare()
 
