@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fastgcl import checks
 from fastgcl.data import Batch, Dataset
 from fastgcl.models import footprint
+from fastgcl.ops import arguments
 from fastgcl.ops.shard import ColumnShard
 from fastgcl.serving.server import Derived, Server
 
@@ -136,9 +137,11 @@ class Recommender(nn.Module, Server):
         """The users' and the items' final embeddings, kept until the model changes."""
         return self._current().sides
 
-    def keep_embeddings(self, users: Tensor, items: Tensor) -> None:
-        """Serve these until the model changes."""
-        self._kept = _Kept(self._state(), (users, items))
+    def keep_embeddings(self, source: "Recommender") -> None:
+        """Serve the embeddings of ``source``, a model of the same data, until this one changes."""
+        if source.data is not self.data:
+            raise ValueError("the embeddings come from a model of other data")
+        self._kept = _Kept(self._state(), source.embeddings())
 
     def derived(self, build: Callable[[Tensor, Tensor, Dataset], Derived]) -> Derived:
         kept = self._current()
@@ -159,9 +162,10 @@ class Recommender(nn.Module, Server):
     def _sides(self) -> tuple[Tensor, Tensor]:
         training = self.training
         try:
-            table = self.eval().embed().detach()
+            table = self.eval().embed().detach().contiguous()
         finally:
             self.train(training)
+        arguments.tensor("the result of embed()", table, (self.data.num_users + self.data.num_items, "D"))
         return table[: self.data.num_users], table[self.data.num_users :]
 
     def train(self, mode: bool = True) -> Self:

@@ -69,7 +69,7 @@ def load(
         raise ValueError(f"the weights in {folder.path} do not fit {kind.__name__}: {error}") from None
     model.run = served.run
     # The stored embeddings keep the lists the same on every device and in every release.
-    model.eval().keep_embeddings(*served.embeddings())
+    model.eval().keep_embeddings(served)
     return model
 
 

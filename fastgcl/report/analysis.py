@@ -55,6 +55,7 @@ def on_circle(users: Tensor, items: Tensor) -> Circle:
     sides = [F.pad(side, (0, 1)) for side in sides]  # so that width 1 has a plane too
     both = torch.cat(sides)
     plane = torch.linalg.eigh(both.T @ both).eigenvectors[:, -2:]
+    plane = torch.where(both.mean(0) @ plane < 0, -plane, plane)  # the crowd lies near angle 0
     return Circle(*(_density(side @ plane) for side in sides))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
+from matplotlib.colors import PowerNorm, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -69,12 +69,12 @@ def circle(found: analysis.Circle, colour: str, top: float) -> Figure:
     figure = Figure(figsize=(3.1, 3.9), layout="constrained")
     cells = figure.add_gridspec(2, 1, height_ratios=(2.4, 1))
     ring, flat = figure.add_subplot(cells[0], projection="polar"), figure.add_subplot(cells[1])
-    angles = np.linspace(-math.pi, math.pi, len(found.users))
+    angles, shade = np.linspace(-math.pi, math.pi, len(found.users)), PowerNorm(0.5, 0, top)
     for name, density, radii, style in (
         ("users", found.users, (0.8, 1), "-"),
         ("items", found.items, (0.55, 0.75), "--"),
     ):
-        ring.pcolormesh(angles, radii, [density[:-1]], cmap="GnBu", vmin=0, vmax=top, edgecolors="face", linewidth=0.4)
+        ring.pcolormesh(angles, radii, [density[:-1]], cmap="GnBu", norm=shade, edgecolors="face", linewidth=0.4)
         flat.plot(np.degrees(angles), density, style, color=colour, linewidth=1.3, label=name)
     ring.set(ylim=(0, 1))
     ring.set_axis_off()

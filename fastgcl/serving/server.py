@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastgcl import checks, ops
+from fastgcl.backends import kernels
 from fastgcl.data import Dataset, IdMap
 from fastgcl.graph import Graph
 from fastgcl.serving import embeddings, tables
@@ -34,7 +35,7 @@ class Server:
     data: Dataset
 
     def embeddings(self) -> tuple[Tensor, Tensor]:
-        """The users' ``[users, D]`` and the items' ``[items, D]``."""
+        """The users' ``[users, D]`` and the items' ``[items, D]``, contiguous and of one dtype and device."""
         raise NotImplementedError
 
     def derived(self, build: Callable[[Tensor, Tensor, Dataset], Derived]) -> Derived:
@@ -85,7 +86,8 @@ class Server:
         users, items = self.embeddings()
         rows = rows.to(users.device)
         seen = (self.data.seen.to(users.device), rows) if exclude_seen else (None, None)
-        return ops.topk(users.index_select(0, rows), items, self._depth(k), *seen)
+        # Everything here was checked when it was made, and for one user the op's checks are much of the time.
+        return kernels("topk", users).topk(users.index_select(0, rows), items, self._depth(k), *seen)
 
     def _for_new_user(self, items: Ids, k: int, exclude_seen: bool) -> Ranked:
         own = torch.from_numpy(self.data.item_ids.index(items)).unique()

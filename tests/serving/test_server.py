@@ -59,6 +59,15 @@ def test_bad_requests_are_named(model):
         model.fold_in([])
 
 
+def test_embeddings_of_the_wrong_shape_never_reach_a_kernel():
+    class Short(MF):
+        def embed(self):
+            return super().embed()[:-1]
+
+    with pytest.raises(ValueError, match=r"embed\(\) has shape \[39, 4\]"):
+        Short(Dataset.generate(20, 20), dim=4).recommend("u0")
+
+
 def test_lists_follow_a_change_of_weights():
     model = MF(Dataset.generate(20, 20), dim=4)
     lists, near = model.recommend("u0", k=99), model.similar_items("i0")
