@@ -41,7 +41,7 @@ struct Noise {
 struct Product {
   Schedule schedule;
   Table x;
-  int64_t d;
+  int64_t columns, d;  // the shape of x
   const bool* needed;
   const bool* live;
   Dropout dropout;
@@ -78,7 +78,6 @@ struct TopK {
 
 struct Kernels {
   void (*product)(const Product&, const Noise&, Table out, int64_t views, int64_t rows, int threads);
-  void (*product_adam)(const Product&, const float* extra, const bool* has_extra, const Adam&, int threads);
   void (*adam)(const Adam&, const float* gradient, int64_t size, int threads);
   double (*info_nce)(const InfoNce&, int threads);
   void (*topk)(const TopK&, int threads);

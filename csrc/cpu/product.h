@@ -1,11 +1,10 @@
 // The sparse product. Threads take chunks of about equal numbers of edges from the schedule. A row is summed in
-// registers, in a fixed order, and finished at once: noise is added, or Adam consumes it.
+// registers, in a fixed order, and finished at once, with its noise.
 //
 // Fetching the operand's rows bounds it. The schedule puts rows with shared neighbours together, so many fetches hit
 // the L2 cache; prefetches run a fixed number of edges ahead, across row ends.
 #pragma once
 
-#include "adam.h"
 #include "compactor.h"
 #include "kernels.h"
 #include "simd.h"
@@ -13,14 +12,18 @@
 namespace fastgcl {
 namespace {
 
-// Tuned on a Skylake Xeon with Yelp2018 at width 64.
+// Tuned at width 64: AVX-512 on a Skylake Xeon, and AVX2 on a Zen 2 EPYC. The latter is fastest when it is asked for
+// every other line of a row, unless the operand is so large that its rows come from main memory.
+constexpr int64_t kMostSkimmedBytes = kLanes == 8 ? 32 << 20 : 0;
 constexpr int kEdgesAhead = 14;
 constexpr int kRowsAhead = 2;
 constexpr int kMostVectors = 8;
+// A result this large would not stay in the cache, and would push the operand out of it.
+constexpr int64_t kLeastStreamedBytes = 8 << 20;
 static_assert(kEdgesAhead <= kPadding);
 
 // Sums `Vectors` vectors of columns, of which the last has `last` lanes, over edges [begin, end).
-template <typename T, int Vectors, bool Ragged>
+template <typename T, int Vectors, bool Ragged, int PrefetchBytes = 64>
 void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* values, int64_t begin, int64_t end,
                  int64_t last, float* out) {
   constexpr int kBytes = Vectors * kLanes * sizeof(T);
@@ -28,7 +31,7 @@ void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* val
   for (int64_t edge = begin; edge < end; ++edge) {
     const char* ahead = reinterpret_cast<const char*>(x + indices[edge + kEdgesAhead] * d);
 #pragma GCC unroll 16
-    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += 64) __builtin_prefetch(ahead + at);
+    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += PrefetchBytes) __builtin_prefetch(ahead + at);
     const T* row = x + indices[edge] * d;
     const Vec value = splat(values[edge]);
 #pragma GCC unroll 8
@@ -41,11 +44,12 @@ void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* val
 }
 
 template <typename T, int Vectors = kMostVectors>
-auto pick_sum(int64_t columns) {
+auto pick_sum(int64_t columns, bool skim) {
   if constexpr (Vectors > 1) {
-    if (columns <= (Vectors - 1) * kLanes) return pick_sum<T, Vectors - 1>(columns);
+    if (columns <= (Vectors - 1) * kLanes) return pick_sum<T, Vectors - 1>(columns, skim);
   }
-  return columns % kLanes ? sum_columns<T, Vectors, true> : sum_columns<T, Vectors, false>;
+  if (columns % kLanes) return sum_columns<T, Vectors, true>;
+  return kMostSkimmedBytes && skim ? sum_columns<T, Vectors, false, 128> : sum_columns<T, Vectors, false>;
 }
 
 // Calls finish(row, sums) for each needed row, and finish.expect(row) a little earlier. `sums` is padded to whole
@@ -56,7 +60,8 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   const Schedule& s = p.schedule;
   const T* x = static_cast<const T*>(p.x.data);
   const int64_t d = p.d, stride = padded(d), final_pass = (d - 1) / kPass * kPass, last = (d - 1) % kLanes + 1;
-  const auto sum_whole = pick_sum<T>(kPass), sum_final = pick_sum<T>(d - final_pass);
+  const bool skim = p.columns * d * static_cast<int64_t>(sizeof(T)) <= kMostSkimmedBytes;
+  const auto sum_whole = pick_sum<T>(kPass, skim), sum_final = pick_sum<T>(d - final_pass, skim);
   const Compactor compactor(p, threads);
   const Buffer<float> slots(s.hub_start[s.hubs] * stride);
   const PerThread<float> row_sums(stride, threads);
@@ -111,7 +116,7 @@ FASTGCL_INLINE float draw_row(uint32_t key, int64_t width, float* draws) {
   return __builtin_sqrtf(sum(squares));
 }
 
-template <typename T>
+template <typename T, bool Streamed>
 struct WriteViews {
   T* out;
   int64_t views, rows, d;
@@ -119,22 +124,26 @@ struct WriteViews {
   const uint32_t* keys;
   float* draws;
 
+  ~WriteViews() { finish_streaming(); }
+
   void expect(int64_t row) const {
-    for (int64_t view = 0; view < views; ++view) prefetch<true>(out + (view * rows + row) * d, d);
+    for (int64_t view = 0; !Streamed && view < views; ++view) prefetch<true>(out + (view * rows + row) * d, d);
   }
+
+  FASTGCL_INLINE static void put(T* to, Vec v, int64_t count) { Streamed ? stream(to, v) : store(to, v, count); }
 
   FASTGCL_INLINE void operator()(int64_t row, const float* sums) const {
     for (int64_t view = 0; view < views; ++view) {
       T* to = out + (view * rows + row) * d;
       if (!noise.eps || noise.eps[view] == 0) {
-        for (int64_t c = 0; c < d; c += kLanes) store(to + c, load(sums + c), d - c);
+        for (int64_t c = 0; c < d; c += kLanes) put(to + c, load(sums + c), d - c);
         continue;
       }
       const float scale = noise.eps[view] / draw_row(row_key(keys[view], static_cast<uint32_t>(row)), noise.width, draws);
       for (int64_t c = 0; c < d; c += kLanes) {
         const Vec value = load(sums + c), step = load(draws + noise.first_column + c, d - c) * scale;
         const Vec signed_step = (Vec)((Bits)step | ((Bits)value & 0x80000000u));
-        store(to + c, value == 0 ? value : value + signed_step, d - c);
+        put(to + c, value == 0 ? value : value + signed_step, d - c);
       }
     }
   }
@@ -147,37 +156,15 @@ void product(const Product& p, const Noise& noise, Table out, int64_t views, int
   }
   const PerThread<float> draws(padded(noise.width), threads);
   const auto write = [&]<typename T>(T* to) {
-    for_each_row(p, threads, [&] { return WriteViews<T>{to, views, rows, p.d, noise, keys, draws.mine()}; });
+    const int64_t row_bytes = p.d * sizeof(T);
+    const bool whole_lines = (reinterpret_cast<uintptr_t>(to) | row_bytes) % 64 == 0;
+    if (whole_lines && rows * row_bytes >= kLeastStreamedBytes) {
+      for_each_row(p, threads, [&] { return WriteViews<T, true>{to, views, rows, p.d, noise, keys, draws.mine()}; });
+    } else {
+      for_each_row(p, threads, [&] { return WriteViews<T, false>{to, views, rows, p.d, noise, keys, draws.mine()}; });
+    }
   };
   out.bfloat16 ? write(static_cast<BFloat16*>(out.data)) : write(static_cast<float*>(out.data));
-}
-
-struct UpdateRow {
-  Adam adam;
-  int64_t d;
-  const float* extra;
-  const bool* has_extra;
-  FlushDenormals flush{};
-
-  bool with_extra(int64_t row) const { return extra && (!has_extra || has_extra[row]); }
-
-  void expect(int64_t row) const {
-    prefetch<true>(adam.parameter + row * d, d);
-    prefetch<true>(adam.mean + row * d, d);
-    prefetch<true>(adam.square + row * d, d);
-  }
-
-  FASTGCL_INLINE void operator()(int64_t row, float* sums) const {
-    if (with_extra(row)) {
-      for (int64_t c = 0; c < d; c += kLanes) store(sums + c, load(sums + c) + load(extra + row * d + c, d - c));
-    }
-    adam_span(adam, row * d, sums, d);
-  }
-};
-
-// Adam on the gradient `graph @ x + extra`, which is never stored.
-void product_adam(const Product& p, const float* extra, const bool* has_extra, const Adam& adam, int threads) {
-  for_each_row(p, threads, [&] { return UpdateRow{adam, p.d, extra, has_extra}; });
 }
 
 }  // namespace

@@ -118,6 +118,27 @@ FASTGCL_INLINE void store(T* to, Vec v, int64_t count) {
   std::memcpy(to, lanes, count * sizeof(T));
 }
 
+// Stores past the cache, without first reading the line. `to` is aligned to what is stored.
+template <typename T>
+FASTGCL_INLINE void stream(T* to, Vec v) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm512_stream_ps(to, v);
+  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), (__m256i)narrow(v));
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) return _mm256_stream_ps(to, v);
+  _mm_stream_si128(reinterpret_cast<__m128i*>(to), (__m128i)narrow(v));
+#else
+  store(to, v);
+#endif
+}
+
+// Makes this thread's streamed stores visible to the others.
+FASTGCL_INLINE void finish_streaming() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
 // Combines all lanes by halving, so the order is fixed.
 template <int Lanes, typename Combine>
 FASTGCL_INLINE float fold(const void* from, Combine combine) {

@@ -8,7 +8,7 @@
 
 namespace fastgcl {
 
-const Kernels FASTGCL_KERNELS = {product, product_adam, adam,          info_nce,        topk,
+const Kernels FASTGCL_KERNELS = {product, adam,          info_nce,        topk,
                                  gather,  scatter_add,  drop_messages, candidate_scores};
 
 }  // namespace fastgcl

@@ -1,5 +1,6 @@
 """Differentiable ops. Each checks its arguments and runs on the best backend for their device."""
 
+from fastgcl.ops.attend import attend
 from fastgcl.ops.dropout import dropout
 from fastgcl.ops.hop_mix import hop_mix
 from fastgcl.ops.hops import Hops, Propagation
@@ -9,4 +10,4 @@ from fastgcl.ops.sample import sample_negatives
 from fastgcl.ops.spmm import spmm
 from fastgcl.ops.topk import topk
 
-__all__ = ["Hops", "Propagation", "dropout", "hop_mix", "info_nce", "propagate", "sample_negatives", "spmm", "topk"]
+__all__ = ["Hops", "Propagation", "attend", "dropout", "hop_mix", "info_nce", "propagate", "sample_negatives", "spmm", "topk"]

@@ -50,7 +50,7 @@ def _with_rows(mask: Tensor | None, *subsets: Tensor | None) -> Tensor | None:
     return mask
 
 
-def sparse_sum(terms: Sequence[Term], shape: Sequence[int], dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+def _sparse_sum(terms: Sequence[Term], shape: Sequence[int], dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     """The sum of the terms, defined only on the rows of the mask that comes with it."""
     table = memory.empty(shape, dtype, terms[0].values.device)
     live = row_mask(shape[0], *(term.rows for term in terms))
@@ -59,22 +59,6 @@ def sparse_sum(terms: Sequence[Term], shape: Sequence[int], dtype: torch.dtype) 
     for rows in {id(term.rows): term.rows for term in terms if term.rows is not None}.values():
         table.index_fill_(0, rows, 0)
     return add_terms(table, terms), live
-
-
-@dataclass(frozen=True)
-class LastProduct:
-    """A gradient that is one product short of done, so that the optimiser can fuse that product with its update."""
-
-    graph: Graph
-    operand: Tensor
-    live: Tensor | None
-    dropout: Dropout | None
-    terms: Sequence[Term]
-
-    def finish(self, dtype: torch.dtype) -> Tensor:
-        product = kernels("product", self.operand).product
-        table = product(self.graph, self.operand, live=self.live, dropout=self.dropout, dtype=dtype)
-        return add_terms(table.squeeze_(0), self.terms)
 
 
 def checked_settings(
@@ -131,12 +115,12 @@ class Chain:
             hops.append(operand)
         return hops
 
-    def backward(self, terms: Sequence[Sequence[Term]], x: Tensor) -> Tensor | LastProduct:
+    def backward(self, terms: Sequence[Sequence[Term]], x: Tensor) -> Tensor:
         """The gradient to a table like ``x``, from the terms of each hop's gradient."""
         top = max((hop for hop, some in enumerate(terms) if some), default=0)
         if top == 0:
             return add_terms(memory.empty_like(x).zero_(), terms[0])
-        table, live = sparse_sum(terms[top], x.shape, torch.bfloat16 if self.bfloat16 else x.dtype)
+        table, live = _sparse_sum(terms[top], x.shape, torch.bfloat16 if self.bfloat16 else x.dtype)
         operand, product = table[None], kernels("product", x).product
         self._drop_messages(operand, top)
         del table
@@ -147,7 +131,8 @@ class Chain:
             live = needed
             add_terms(operand[0], terms[hop])
             self._drop_messages(operand, hop)
-        return LastProduct(self.graph.T, operand, live, self._edges(1, transposed=True), terms[0])
+        table = product(self.graph.T, operand, live=live, dropout=self._edges(1, transposed=True), dtype=x.dtype)
+        return add_terms(table.squeeze_(0), terms[0])
 
     def _reach(self, mask: Tensor | None, x: Tensor) -> Tensor | None:
         """The rows that the rows of ``mask`` read, or None where it is cheaper to take them all."""

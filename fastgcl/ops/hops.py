@@ -4,8 +4,7 @@ Indexing a tensor gives every read a gradient the size of the tensor. Here a rea
 gradient; one node at the root of the autograd graph then adds up all the notes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,27 +16,10 @@ from fastgcl import checks
 from fastgcl.backends import kernels, memory
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
-from fastgcl.ops.chain import Chain, LastProduct, Term, add_terms, chain_seed, checked_settings, row_mask
+from fastgcl.ops.chain import Chain, Term, add_terms, chain_seed, checked_settings, row_mask
 from fastgcl.ops.shard import ColumnShard
 
 Notes = list[list[Term]]
-
-_deferred: dict[int, list[LastProduct]] = {}
-
-
-@contextmanager
-def deferring(parameters: Sequence[Tensor]) -> Iterator[list[list[LastProduct]]]:
-    """Inside the block, a ``Propagation`` of one of these parameters leaves its last backward product undone.
-
-    That part of the gradient goes to the parameter's list instead of its ``grad``.
-    """
-    lists: list[list[LastProduct]] = [[] for _ in parameters]
-    _deferred.update(zip(map(id, parameters), lists, strict=True))
-    try:
-        yield lists
-    finally:
-        for parameter in parameters:
-            del _deferred[id(parameter)]
 
 
 class Hops:
@@ -140,14 +122,7 @@ def _table_gradients(notes: Notes, tables: Sequence[Tensor]) -> list[Tensor | No
 
 
 def _chain_gradient(chain: Chain, notes: Notes, sources: Sequence[Tensor]) -> list[Tensor | None]:
-    (x,) = sources
-    gradient = chain.backward(notes, x)
-    if not isinstance(gradient, LastProduct):
-        return [gradient]
-    if id(x) not in _deferred:
-        return [gradient.finish(x.dtype)]
-    _deferred[id(x)].append(gradient)
-    return [None]
+    return [chain.backward(notes, sources[0])]
 
 
 class _Root(torch.autograd.Function):

@@ -9,7 +9,7 @@ from torch import Tensor
 from fastgcl.backends import kernels, memory
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
-from fastgcl.ops.chain import Chain, LastProduct, Term, chain_seed, checked_settings, row_mask
+from fastgcl.ops.chain import Chain, Term, chain_seed, checked_settings, row_mask
 from fastgcl.ops.registry import register
 
 
@@ -87,8 +87,7 @@ def _run_backward(
         rows = arguments.ids("rows", rows, nodes)
     terms = [[Term(rows, view) for view in hop] for hop in gradient.unbind(1)]
     chain = Chain(graph, seed, len(terms) - 1, (), edge_dropout, message_dropout, bfloat16)
-    result = chain.backward(terms, gradient.new_empty(()).expand(nodes, gradient.shape[3]))
-    return result.finish(gradient.dtype) if isinstance(result, LastProduct) else result
+    return chain.backward(terms, gradient.new_empty(()).expand(nodes, gradient.shape[3]))
 
 
 def _fake_backward(indptr: Tensor, indices: Tensor, values: Tensor, gradient: Tensor, *rest: Any) -> Tensor:

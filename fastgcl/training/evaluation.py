@@ -120,7 +120,7 @@ def _sampled_ranking(
     owners, targets = (side.long() for side in held_out.pairs())
     chosen = torch.isin(owners, rows)
     owners, targets = owners[chosen], targets[chosen]
-    rivals = ops.sample_negatives(everything, owners, count, seed)
+    rivals = ops.sample_negatives(everything.to(users.device), owners.to(users.device), count, seed).cpu()
     candidates = torch.cat([targets[:, None], rivals.clamp(min=0)], 1).to(users.device)
     scores = ops.Hops([items]).scores(0, users[owners.to(users.device)], candidates).cpu()
     rank = 1 + ((scores[:, 1:] >= scores[:, :1]) & (rivals >= 0)).sum(1).double()

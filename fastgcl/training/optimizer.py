@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from fastgcl import checks
-from fastgcl.backends import choose, kernels, memory
+from fastgcl.backends import kernels, memory
 from fastgcl.backends.contract import AdamState
 from fastgcl.ops import arguments
-from fastgcl.ops.chain import LastProduct, sparse_sum
-from fastgcl.ops.hops import deferring
 
 
 class Adam:
@@ -58,47 +56,24 @@ class Adam:
     def step(self) -> None:
         """Update each parameter that has a gradient."""
         for parameter, state in zip(self.parameters, self.states, strict=True):
-            _update(parameter, state, [])
+            if parameter.grad is not None:
+                _update(parameter, parameter.grad, state)
 
     def minimize(self, loss: Tensor) -> None:
-        """The backward pass and the update. On the CPU, a propagated table's gradient is never stored."""
+        """The backward pass and the update. The gradients are freed afterwards, for the next step to reuse."""
         self.zero_grad()
-        fusible = [parameter for parameter in self.parameters if _fusible(parameter)]
-        with deferring(fusible) as lists:
-            loss.backward()
-        pending = dict(zip(map(id, fusible), lists, strict=True))
-        for parameter, state in zip(self.parameters, self.states, strict=True):
-            _update(parameter, state, pending.get(id(parameter), []))
+        loss.backward()
+        self.step()
         self.zero_grad()
-
-
-def _fusible(parameter: Tensor) -> bool:
-    hooked = parameter._backward_hooks or parameter._post_accumulate_grad_hooks
-    native = choose("adam", parameter.device, parameter.dtype).backend == "cpu"
-    return native and parameter.is_contiguous() and not hooked
 
 
 @torch.no_grad()
-def _update(parameter: Tensor, state: AdamState, pending: list[LastProduct]) -> None:
-    gradient = parameter.grad
-    if gradient is None and not pending:
-        return
+def _update(parameter: Tensor, gradient: Tensor, state: AdamState) -> None:
     if (parameter.shape, parameter.dtype, parameter.device) != (state.mean.shape, state.mean.dtype, state.mean.device):
         raise ValueError("a parameter changed its shape, dtype or device after the optimiser was made; make a new one")
     state.step.add_(1)
-    if gradient is None and len(pending) == 1:
-        from fastgcl.backends import cpu
-
-        (last,) = pending
-        extra = sparse_sum(last.terms, parameter.shape, parameter.dtype) if last.terms else (None, None)
-        cpu.product_adam(last.graph, last.operand, last.live, last.dropout, *extra, parameter, state)
-    else:
-        for last in pending:
-            part = last.finish(parameter.dtype)
-            gradient = part if gradient is None else part.add_(gradient)
-        assert gradient is not None
-        target = parameter.contiguous()
-        kernels("adam", parameter).adam(target, gradient.to_dense().contiguous(), state)
-        if target is not parameter:
-            parameter.copy_(target)
+    target = parameter.contiguous()
+    kernels("adam", parameter).adam(target, gradient.to_dense().contiguous(), state)
+    if target is not parameter:
+        parameter.copy_(target)
     torch.autograd.graph.increment_version(parameter)

@@ -2,7 +2,7 @@
 
 from fastgcl.backends.cpu.dense import adam, candidate_scores, drop_messages, gather, info_nce, scatter_add, topk
 from fastgcl.backends.cpu.native import instruction_set, instruction_sets, use_instruction_set
-from fastgcl.backends.cpu.sparse import product, product_adam, reach, sample_negatives
+from fastgcl.backends.cpu.sparse import product, reach, sample_negatives
 
 __all__ = [
     "adam",
@@ -13,7 +13,6 @@ __all__ = [
     "instruction_set",
     "instruction_sets",
     "product",
-    "product_adam",
     "reach",
     "sample_negatives",
     "scatter_add",

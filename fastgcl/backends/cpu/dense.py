@@ -58,4 +58,8 @@ def topk(users: Tensor, items: Tensor, k: int, exclude: Graph | None, rows: Tens
 
 
 def adam(parameter: Tensor, gradient: Tensor, state: AdamState) -> None:
-    native.run("adam", native.adam(parameter, state), address(gradient), parameter.numel())
+    (beta1, beta2), step = state.betas, int(state.step)
+    corrections = float(state.lr) / (1 - beta1**step), (1 - beta2**step) ** -0.5
+    tensors = map(address, (parameter, state.mean, state.square))
+    problem = native.module.Adam(*tensors, beta1, beta2, 1 - beta1, 1 - beta2, *corrections, state.eps)
+    native.run("adam", problem, address(gradient), parameter.numel())

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fastgcl import checks, rng
-from fastgcl.backends.contract import AdamState, Dropout
+from fastgcl.backends.contract import Dropout
 
 try:
     # After torch, so that the two share one OpenMP runtime.
@@ -62,10 +62,3 @@ def dropout(spec: Dropout | None) -> Any:
     if spec is None:
         return module.Dropout(0, 0, 0, 1.0, False)
     return module.Dropout(int(spec.seed), spec.hop, rng.threshold(spec.rate), 1 / (1 - spec.rate), spec.transposed)
-
-
-def adam(parameter: Tensor, state: AdamState) -> Any:
-    (beta1, beta2), step = state.betas, int(state.step)
-    corrections = float(state.lr) / (1 - beta1**step), (1 - beta2**step) ** -0.5
-    tensors = map(address, (parameter, state.mean, state.square))
-    return module.Adam(*tensors, beta1, beta2, 1 - beta1, 1 - beta2, *corrections, state.eps)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fastgcl.backends import memory
-from fastgcl.backends.contract import AdamState, Dropout, Noise
+from fastgcl.backends.contract import Dropout, Noise
 from fastgcl.backends.cpu import native
 from fastgcl.backends.cpu.native import address
 from fastgcl.backends.cpu.ordering import similar_rows_together
@@ -53,22 +53,6 @@ def product(
     return out
 
 
-def product_adam(
-    graph: Graph,
-    x: Tensor,
-    live: Tensor | None,
-    dropout: Dropout | None,
-    extra: Tensor | None,
-    has_extra: Tensor | None,
-    parameter: Tensor,
-    state: AdamState,
-) -> None:
-    """``adam`` on the gradient ``product(graph, x)[0]``, plus ``extra`` on the rows of ``has_extra``."""
-    if parameter.numel():
-        problem = _problem(graph.derived(_schedule), x[0], None, live, dropout)
-        native.run("product_adam", problem, address(extra), address(has_extra), native.adam(parameter, state))
-
-
 def _schedule(graph: Graph) -> Schedule:
     if graph.shape[1] < _LEAST_COLUMNS_TO_ORDER or graph.nnz < _LEAST_EDGES_TO_ORDER:
         return Schedule(graph)
@@ -92,7 +76,7 @@ def _order(graph: Graph) -> np.ndarray:
 
 def _problem(plan: Schedule, x: Tensor, needed: Tensor | None, live: Tensor | None, dropout: Dropout | None) -> Any:
     masks = address(needed), address(live)
-    return native.module.Product(plan.native, native.table(x), x.shape[1], *masks, native.dropout(dropout))
+    return native.module.Product(plan.native, native.table(x), *x.shape, *masks, native.dropout(dropout))
 
 
 def reach(graph: Graph, mask: Tensor) -> Tensor | None:

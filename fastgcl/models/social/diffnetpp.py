@@ -12,7 +12,6 @@ from fastgcl.graph import Graph
 from fastgcl.models.graph_recommender import GraphRecommender
 from fastgcl.models.social.relations import relations
 from fastgcl.models.social.weights import drawn_from
-from fastgcl.ops.attend import attend
 
 
 class PairMLP(nn.Module):
@@ -29,7 +28,7 @@ class PairMLP(nn.Module):
     def average(self, graph: Graph, own: Tensor, other: Tensor) -> Tensor:
         """Each row's neighbours in ``other``, weighted by the softmax of their logits."""
         hidden = ops.spmm(graph.derived(_entry_ends), torch.cat([self.own(own), self.other(other)]))
-        return attend(graph, self.out(F.leaky_relu_(hidden, 0.2))[:, 0], other)[0]
+        return ops.attend(graph, self.out(F.leaky_relu_(hidden, 0.2))[:, 0], other)[0]
 
 
 def _entry_ends(graph: Graph) -> Graph:

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from fastgcl import ops
 from fastgcl.graph import Graph
-from fastgcl.ops.attend import attend
 
 
 class RelationScorer(nn.Module):
@@ -24,7 +23,7 @@ class RelationScorer(nn.Module):
     def summarise(self, histories: Graph, items: Tensor) -> ops.Hops:
         """For each row of ``histories``: its attention-weighted mean of ``items``, then its log-sum-exp."""
         logits = ops.spmm(histories.derived(_entry_columns), items @ self._probe()[:, None])
-        mean, mass = attend(histories, logits[:, 0], items)
+        mean, mass = ops.attend(histories, logits[:, 0], items)
         return ops.Hops([torch.cat([mean, mass[:, None]], 1)])
 
     def forward(self, summaries: ops.Hops, users: Tensor, friends: Tensor) -> Tensor:
