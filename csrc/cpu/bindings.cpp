@@ -61,7 +61,7 @@ PYBIND11_MODULE(_cpu, m) {
   py::class_<Schedule>(m, "Schedule").def(py::init<A, A, A, A, A, A, A, I, I, I, I>());
   py::class_<Dropout>(m, "Dropout").def(py::init<I, uint32_t, uint32_t, float, bool>());
   py::class_<Noise>(m, "Noise").def(py::init<A, I, uint32_t, uint32_t, I, I>());
-  py::class_<Product>(m, "Product").def(py::init<Schedule, Table, I, I, A, A, Dropout>());
+  py::class_<Product>(m, "Product").def(py::init<Schedule, Table, I, A, A, Dropout>());
   py::class_<Adam>(m, "Adam").def(py::init<A, A, A, float, float, float, float, float, float, float>());
   py::class_<InfoNce>(m, "InfoNce").def(py::init<A, A, A, I, I, double, A, A>());
   py::class_<TopK>(m, "TopK").def(py::init<A, A, I, I, I, I, A, A, A, A, A>());

@@ -41,7 +41,7 @@ struct Noise {
 struct Product {
   Schedule schedule;
   Table x;
-  int64_t columns, d;  // the shape of x
+  int64_t d;
   const bool* needed;
   const bool* live;
   Dropout dropout;

@@ -12,9 +12,9 @@
 namespace fastgcl {
 namespace {
 
-// Tuned at width 64: AVX-512 on a Skylake Xeon, and AVX2 on a Zen 2 EPYC. The latter is fastest when it is asked for
-// every other line of a row, unless the operand is so large that its rows come from main memory.
-constexpr int64_t kMostSkimmedBytes = kLanes == 8 ? 32 << 20 : 0;
+// Tuned with Yelp2018 at width 64: AVX-512 on a Skylake Xeon, and AVX2 on a Zen 2 EPYC, which is fastest when it is
+// asked for every other line of a row.
+constexpr int kPrefetchBytes = kLanes == 8 ? 128 : 64;
 constexpr int kEdgesAhead = 14;
 constexpr int kRowsAhead = 2;
 constexpr int kMostVectors = 8;
@@ -23,33 +23,45 @@ constexpr int64_t kLeastStreamedBytes = 8 << 20;
 static_assert(kEdgesAhead <= kPadding);
 
 // Sums `Vectors` vectors of columns, of which the last has `last` lanes, over edges [begin, end).
-template <typename T, int Vectors, bool Ragged, int PrefetchBytes = 64>
+template <typename T, int Vectors, bool Ragged>
 void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* values, int64_t begin, int64_t end,
                  int64_t last, float* out) {
   constexpr int kBytes = Vectors * kLanes * sizeof(T);
+  // One load of bfloat16 serves two vectors, as its even and its odd columns, which needs no shuffle until the end.
+  constexpr int kPaired = sizeof(T) == 2 ? (Vectors - Ragged) / 2 * 2 : 0;
   Vec total[Vectors] = {};
   for (int64_t edge = begin; edge < end; ++edge) {
     const char* ahead = reinterpret_cast<const char*>(x + indices[edge + kEdgesAhead] * d);
 #pragma GCC unroll 16
-    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += PrefetchBytes) __builtin_prefetch(ahead + at);
+    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += kBytes > 128 ? kPrefetchBytes : 64) {
+      __builtin_prefetch(ahead + at);
+    }
     const T* row = x + indices[edge] * d;
     const Vec value = splat(values[edge]);
+#pragma GCC unroll 4
+    for (int v = 0; v < kPaired; v += 2) {
+      Bits pairs;
+      std::memcpy(&pairs, row + v * kLanes, sizeof pairs);
+      total[v] += value * (Vec)(pairs << 16);
+      total[v + 1] += value * (Vec)(pairs & 0xffff0000u);
+    }
 #pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) {
+    for (int v = kPaired; v < Vectors; ++v) {
       total[v] += value * (Ragged && v == Vectors - 1 ? load(row + v * kLanes, last) : load(row + v * kLanes));
     }
   }
+#pragma GCC unroll 4
+  for (int v = 0; v < kPaired; v += 2) interleave(total[v], total[v + 1]);
 #pragma GCC unroll 8
   for (int v = 0; v < Vectors; ++v) store(out + v * kLanes, total[v]);
 }
 
 template <typename T, int Vectors = kMostVectors>
-auto pick_sum(int64_t columns, bool skim) {
+auto pick_sum(int64_t columns) {
   if constexpr (Vectors > 1) {
-    if (columns <= (Vectors - 1) * kLanes) return pick_sum<T, Vectors - 1>(columns, skim);
+    if (columns <= (Vectors - 1) * kLanes) return pick_sum<T, Vectors - 1>(columns);
   }
-  if (columns % kLanes) return sum_columns<T, Vectors, true>;
-  return kMostSkimmedBytes && skim ? sum_columns<T, Vectors, false, 128> : sum_columns<T, Vectors, false>;
+  return columns % kLanes ? sum_columns<T, Vectors, true> : sum_columns<T, Vectors, false>;
 }
 
 // Calls finish(row, sums) for each needed row, and finish.expect(row) a little earlier. `sums` is padded to whole
@@ -60,8 +72,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   const Schedule& s = p.schedule;
   const T* x = static_cast<const T*>(p.x.data);
   const int64_t d = p.d, stride = padded(d), final_pass = (d - 1) / kPass * kPass, last = (d - 1) % kLanes + 1;
-  const bool skim = p.columns * d * static_cast<int64_t>(sizeof(T)) <= kMostSkimmedBytes;
-  const auto sum_whole = pick_sum<T>(kPass, skim), sum_final = pick_sum<T>(d - final_pass, skim);
+  const auto sum_whole = pick_sum<T>(kPass), sum_final = pick_sum<T>(d - final_pass);
   const Compactor compactor(p, threads);
   const Buffer<float> slots(s.hub_start[s.hubs] * stride);
   const PerThread<float> row_sums(stride, threads);

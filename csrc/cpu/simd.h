@@ -59,6 +59,18 @@ FASTGCL_INLINE Vec widen(Halves halves) {
 #endif
 }
 
+// Turns a run's even and odd elements into its first and second half.
+FASTGCL_INLINE void interleave(Vec& even, Vec& odd) {
+  Vec first, second;
+#pragma GCC unroll 16
+  for (int lane = 0; lane < kLanes; ++lane) {
+    first[lane] = (lane % 2 ? odd : even)[lane / 2];
+    second[lane] = (lane % 2 ? odd : even)[(kLanes + lane) / 2];
+  }
+  even = first;
+  odd = second;
+}
+
 // Rounds to nearest even.
 FASTGCL_INLINE Halves narrow(Vec v) {
   const Bits bits = (Bits)v, rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;

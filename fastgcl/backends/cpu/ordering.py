@@ -1,5 +1,6 @@
 """An order of a graph's rows in which neighbours in the order read many of the same columns."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,9 +9,8 @@ from torch import Tensor
 
 from fastgcl.graph import Graph
 
-# Tuned on Yelp2018. More width gains nothing, and more rounds blur the small communities.
+# Tuned on Yelp2018 and on a generated graph of 2.5 million rows. More width gains nothing.
 _WIDTH = 16
-_ROUNDS = 3
 _LEAF = 64
 _MOST_LEAVES = 4096
 _SAMPLE = 2048
@@ -19,7 +19,8 @@ _SAMPLE = 2048
 def similar_rows_together(graph: Graph, multiply: Callable[[Graph, Tensor], Tensor]) -> np.ndarray:
     """Smooth random vectors over the graph, so that rows of one community end up close, then halve them in turn."""
     points = torch.randn(graph.shape[0], _WIDTH, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
-    for _ in range(_ROUNDS):
+    # A typical distance between two rows. Fewer rounds miss a sparse graph's communities, and more blur small ones.
+    for _ in range(round(math.log(len(points), max(4, graph.nnz / len(points))))):
         points = multiply(graph, multiply(graph.T, points.sub_(points.mean(0))))
         points.div_(points.norm(dim=1, keepdim=True)).nan_to_num_(0, 0, 0)
     degrees, leaf = graph.degrees().numpy(), max(_LEAF, len(points) // _MOST_LEAVES)

@@ -76,7 +76,7 @@ def _order(graph: Graph) -> np.ndarray:
 
 def _problem(plan: Schedule, x: Tensor, needed: Tensor | None, live: Tensor | None, dropout: Dropout | None) -> Any:
     masks = address(needed), address(live)
-    return native.module.Product(plan.native, native.table(x), *x.shape, *masks, native.dropout(dropout))
+    return native.module.Product(plan.native, native.table(x), x.shape[1], *masks, native.dropout(dropout))
 
 
 def reach(graph: Graph, mask: Tensor) -> Tensor | None:
