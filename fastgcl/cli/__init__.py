@@ -8,7 +8,6 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from fastgcl import __version__
 from fastgcl.cli.output import printable
@@ -50,7 +49,7 @@ def _parser(chosen: str | None) -> ArgumentParser:
     parser = ArgumentParser("fastgcl", description="Train graph recommenders fast, and recommend from them.")
     parser.add_argument("--version", action="version", version=f"fastgcl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
-    for name in filter(lambda name: find_spec(f"fastgcl.cli.{name}"), COMMANDS):
+    for name in COMMANDS:
         module = import_module(f"fastgcl.cli.{name}")
         command = commands.add_parser(name, help=module.HELP, description=module.HELP, allow_abbrev=False)
         if name == chosen:

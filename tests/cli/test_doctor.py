@@ -1,0 +1,31 @@
+import json
+
+import torch
+
+from fastgcl import backends
+from fastgcl.backends import cpu
+from fastgcl.backends.choice import KERNELS
+from fastgcl.cli import main
+
+
+def test_every_kernel_is_listed_with_its_backend_and_passes(capsys):
+    assert main(["doctor", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["versions"]["torch"] == torch.__version__
+    assert cpu.instruction_set() in found["devices"]["cpu"]["description"]
+    wanted = {"backend": "cpu", "reason": "the tensors are on the CPU", "check": "ok", "fault": ""}
+    assert found["devices"]["cpu"]["kernels"] == dict.fromkeys(KERNELS, wanted)
+
+
+def test_a_wrong_kernel_fails_the_check_and_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(cpu, "candidate_scores", lambda query, table, candidates: torch.zeros(candidates.shape))
+    assert main(["doctor"]) == 1
+    out, err = capsys.readouterr()
+    assert out.count("FAIL") == 1 and "candidate_scores on cpu" in err
+
+
+def test_a_backend_that_cannot_run_is_explained(capsys):
+    with backends.use("cuda"):
+        status = main(["doctor"])
+    assert "the cuda backend was asked for, but it cannot serve tensors on cpu" in capsys.readouterr().out
+    assert status == (0 if torch.cuda.is_available() else 1)
