@@ -161,7 +161,9 @@ def hop_mix(load: Workload) -> Case:
 
     ours, materialising = rival(ops.hop_mix), rival(baselines.hop_mix)
     agree(ours(), materialising(), spare_rows=4)  # rounding may decide a near tie
-    return Case({OURS: ours, "materialising": materialising}, (candidates.numel() * slope[:, 0].nbytes / 1e9, "GB"), {}, 3)
+    return Case(
+        {OURS: ours, "materialising": materialising}, (candidates.numel() * slope[:, 0].nbytes / 1e9, "GB"), {}, 3
+    )
 
 
 def ranking(load: Workload) -> Case:

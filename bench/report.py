@@ -24,7 +24,9 @@ def lines(name: str, result: dict[str, Any], machine: dict[str, Any]) -> str:
         rows[0] += f"   {rate['value']:.1f} {rate['unit']}, {rate['value'] / machine[rate['unit']]:.0%} of the limit"
     if floor := result.get("floor"):
         parts = " + ".join(f"{part} {1e3 * seconds:.1f}" for part, seconds in floor["parts"].items())
-        rows.append(f"{'':<16}{'floor':<20}{1e3 * floor['seconds']:>9.1f}   {parts}; fastgcl is {floor['ratio']:.2f}× this")
+        rows.append(
+            f"{'':<16}{'floor':<20}{1e3 * floor['seconds']:>9.1f}   {parts}; fastgcl is {floor['ratio']:.2f}× this"
+        )
     return "\n".join(rows)
 
 
@@ -32,7 +34,9 @@ def plot(results: dict[str, dict[str, Any]], machine: dict[str, Any], path: Path
     """A bar per rival: its time over fastgcl's."""
     from matplotlib.figure import Figure
 
-    bars = [(f"{name}: {rival}", r["ratio"]) for name, case in results.items() for rival, r in [*case["rivals"].items()][1:]]
+    bars = [
+        (f"{name}: {rival}", r["ratio"]) for name, case in results.items() for rival, r in [*case["rivals"].items()][1:]
+    ]
     figure = Figure((9, 1.5 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh([label for label, _ in bars], [ratio for _, ratio in bars]), fmt="%.2f×", padding=3)

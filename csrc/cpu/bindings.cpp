@@ -75,9 +75,10 @@ PYBIND11_MODULE(_cpu, m) {
   def("adam", [](K k, const Adam& adam, A gradient, I size, int threads) { k.adam(adam, gradient, size, threads); });
   def("info_nce", [](K k, const InfoNce& p, int threads) { return k.info_nce(p, threads); });
   def("topk", [](K k, const TopK& p, int threads) { k.topk(p, threads); });
-  def("gather", [](K k, std::vector<Table> tables, std::vector<float> weights, A rows, I count, I d, A out, int threads) {
-    k.gather(tables.data(), weights.data(), tables.size(), rows, count, d, out, threads);
-  });
+  def("gather",
+      [](K k, std::vector<Table> tables, std::vector<float> weights, A rows, I count, I d, A out, int threads) {
+        k.gather(tables.data(), weights.data(), tables.size(), rows, count, d, out, threads);
+      });
   def("scatter_add", [](K k, Table table, A rows, I count, I d, A values, float weight, int threads) {
     k.scatter_add(table, rows, count, d, values, weight, threads);
   });

@@ -18,9 +18,9 @@ struct Schedule {
   const int64_t* start;   // [pieces + 1] into indices and values
   const int32_t* indices;
   const float* values;
-  const int64_t* chunk_start;  // [chunks + 1] into pieces; a chunk is one thread's unit of work
-  const int32_t* slot_row;     // [slots]
-  const int64_t* hub_start;    // [hubs + 1] into slots
+  const int64_t* chunk_start;                     // [chunks + 1] into pieces; a chunk is one thread's unit of work
+  const int32_t* slot_row;                        // [slots]
+  const int64_t* hub_start;                       // [hubs + 1] into slots
   int64_t chunks, hubs, most_edges, most_pieces;  // the last two are per chunk
 };
 

@@ -90,7 +90,8 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
         if (soon >= 0) finish.expect(soon);
         float* out = to < 0 ? slots + ~to * stride : sums;
         const int64_t begin = e.start[piece], end = e.start[piece + 1];
-        for (int64_t c = 0; c < final_pass; c += kPass) sum_whole(x + c, d, e.indices, e.values, begin, end, 0, out + c);
+        for (int64_t c = 0; c < final_pass; c += kPass)
+          sum_whole(x + c, d, e.indices, e.values, begin, end, 0, out + c);
         sum_final(x + final_pass, d, e.indices, e.values, begin, end, last, out + final_pass);
         if (to >= 0) finish(to, sums);
       }
@@ -150,7 +151,8 @@ struct WriteViews {
         for (int64_t c = 0; c < d; c += kLanes) put(to + c, load(sums + c), d - c);
         continue;
       }
-      const float scale = noise.eps[view] / draw_row(row_key(keys[view], static_cast<uint32_t>(row)), noise.width, draws);
+      const float scale =
+          noise.eps[view] / draw_row(row_key(keys[view], static_cast<uint32_t>(row)), noise.width, draws);
       for (int64_t c = 0; c < d; c += kLanes) {
         const Vec value = load(sums + c), step = load(draws + noise.first_column + c, d - c) * scale;
         const Vec signed_step = (Vec)((Bits)step | ((Bits)value & 0x80000000u));

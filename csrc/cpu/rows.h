@@ -47,7 +47,8 @@ void scatter_add(Table table, const int64_t* rows, int64_t count, int64_t d, con
       int64_t *own = lists.mine(), size = 0;
       for (int64_t i = 0; i < count; ++i) {
         own[size] = i;
-        size += static_cast<int>(static_cast<uint64_t>(static_cast<uint32_t>(rows[i]) * kGolden) * owners >> 32) == owner;
+        size +=
+            static_cast<int>(static_cast<uint64_t>(static_cast<uint32_t>(rows[i]) * kGolden) * owners >> 32) == owner;
       }
       for (int64_t at = 0; at < size; ++at) {
         const int64_t soon = own[lesser(at + kListAhead, size - 1)];
@@ -55,7 +56,8 @@ void scatter_add(Table table, const int64_t* rows, int64_t count, int64_t d, con
         prefetch(values + soon * d, d);
         auto* to = data + rows[own[at]] * d;
         const float* from = values + own[at] * d;
-        for (int64_t c = 0; c < d; c += kLanes) store(to + c, load(to + c, d - c) + weight * load(from + c, d - c), d - c);
+        for (int64_t c = 0; c < d; c += kLanes)
+          store(to + c, load(to + c, d - c) + weight * load(from + c, d - c), d - c);
       }
     }
   });

@@ -64,7 +64,8 @@ void multiply(Strided left, const float* right, int64_t right_stride, int64_t ro
     }
   }
   if constexpr (Vectors > 1) {
-    if (c < columns) multiply<Add, Vectors / 2>(left, right + c, right_stride, rows, depth, columns - c, out + c, out_stride);
+    if (c < columns)
+      multiply<Add, Vectors / 2>(left, right + c, right_stride, rows, depth, columns - c, out + c, out_stride);
   }
 }
 

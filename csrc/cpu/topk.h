@@ -81,11 +81,13 @@ FASTGCL_INLINE void scan_tile(const TopK& p, const float* panel, int64_t item, f
   }
 }
 
-void scan_panel(const TopK& p, int64_t first_user, int64_t users, int64_t begin, int64_t end, float* panel, Best* best) {
+void scan_panel(const TopK& p, int64_t first_user, int64_t users, int64_t begin, int64_t end, float* panel,
+                Best* best) {
   alignas(64) float bars[kPanel];
   for (int64_t lane = 0; lane < kPanel; ++lane) {
     bars[lane] = lane < users ? -kInfinity : kInfinity;
-    for (int64_t c = 0; c < p.d; ++c) panel[c * kPanel + lane] = lane < users ? p.users[(first_user + lane) * p.d + c] : 0;
+    for (int64_t c = 0; c < p.d; ++c)
+      panel[c * kPanel + lane] = lane < users ? p.users[(first_user + lane) * p.d + c] : 0;
   }
   int64_t item = begin;
   for (; item + kTileRows <= end; item += kTileRows) {

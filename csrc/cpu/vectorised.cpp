@@ -8,7 +8,6 @@
 
 namespace fastgcl {
 
-const Kernels FASTGCL_KERNELS = {product, adam,          info_nce,        topk,
-                                 gather,  scatter_add,  drop_messages, candidate_scores};
+const Kernels FASTGCL_KERNELS = {product, adam, info_nce, topk, gather, scatter_add, drop_messages, candidate_scores};
 
 }  // namespace fastgcl

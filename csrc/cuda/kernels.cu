@@ -9,8 +9,9 @@
 namespace fastgcl::cuda {
 namespace {
 
+// Without a least number of blocks, nvcc spills registers to fit more of them on a multiprocessor.
 template <typename Body>
-__global__ void __launch_bounds__(kBlockThreads) run_lanes(const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(kBlockThreads, 4) run_lanes(const __grid_constant__ Body body) {
   body(static_cast<int64_t>(blockIdx.x) * kBlockThreads + threadIdx.x, blockIdx.y, blockIdx.z);
 }
 

@@ -10,4 +10,15 @@ from fastgcl.ops.sample import sample_negatives
 from fastgcl.ops.spmm import spmm
 from fastgcl.ops.topk import topk
 
-__all__ = ["Hops", "Propagation", "attend", "dropout", "hop_mix", "info_nce", "propagate", "sample_negatives", "spmm", "topk"]
+__all__ = [
+    "Hops",
+    "Propagation",
+    "attend",
+    "dropout",
+    "hop_mix",
+    "info_nce",
+    "propagate",
+    "sample_negatives",
+    "spmm",
+    "topk",
+]

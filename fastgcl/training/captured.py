@@ -131,7 +131,7 @@ def _attributes(model: Recommender) -> dict[str, Any]:
         f"{path}.{name}".lstrip("."): _frozen_value(value)
         for path, module in model.named_modules()
         for name, value in (vars(module) | module._parameters | module._buffers).items()
-        if not isinstance(value, dict) and name != "_embeddings"
+        if not isinstance(value, dict)
     }
 
 

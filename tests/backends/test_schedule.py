@@ -11,7 +11,9 @@ def test_tasks_cover_each_entry_once_and_hubs_cover_their_parts():
     graph = Graph.from_pairs(rows, torch.cat([torch.arange(degree) for degree in DEGREES]), (len(DEGREES), 900))
     plan = schedule(graph, 8)
     edges, hubs = plan.edges, plan.hubs
-    entries = torch.cat([start + torch.arange(length) for start, length in zip(edges.starts, edges.lengths, strict=True)])
+    entries = torch.cat(
+        [start + torch.arange(length) for start, length in zip(edges.starts, edges.lengths, strict=True)]
+    )
     assert entries.sort().values.tolist() == list(range(graph.nnz))
     assert torch.equal(rows[entries], edges.rows.repeat_interleave(edges.lengths).long())
     assert edges.rows[plan.parts :].tolist() == [2, 1, 5, 0, 7]

@@ -11,7 +11,10 @@ from fastgcl.data import named
 
 FILES = {"train.txt": "0 0 1 2\n1 1\n", "test.txt": "0 3\n1 0\n"}
 # From `git hash-object`.
-HASHES = {"train.txt": "7def4cf6e2b77c90ed67b007b3223fba4ddeb6fb", "test.txt": "67f37c6b4cdb26d740c184c2c5ff6130e7584b73"}
+HASHES = {
+    "train.txt": "7def4cf6e2b77c90ed67b007b3223fba4ddeb6fb",
+    "test.txt": "67f37c6b4cdb26d740c184c2c5ff6130e7584b73",
+}
 
 
 @pytest.fixture

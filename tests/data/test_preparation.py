@@ -41,7 +41,11 @@ def test_the_k_core_equals_repeated_pruning(pairs, seed):
 
 
 def test_the_k_core_also_prunes_test_and_relations(load_folder, pairs):
-    files = {"train.txt": "a x\na y\nb x\nb y\nb z\nc x\nd y\nd z\n", "test.txt": "a z\nc y\n", "trust.txt": "a d\na c\n"}
+    files = {
+        "train.txt": "a x\na y\nb x\nb y\nb z\nc x\nd y\nd z\n",
+        "test.txt": "a z\nc y\n",
+        "trust.txt": "a d\na c\n",
+    }
     data = load_folder(files, k_core=2)
     assert (pairs(data, "test"), pairs(data, "social")) == ({("a", "z")}, {("a", "d")})
 

@@ -204,5 +204,7 @@ def test_any_table_that_csv_writes_reads_back(load, pairs, monkeypatch, seed):
     ]
     rows = [[record[name] for name in names] if record["rating"] != 1 else [] for record in records]
     dialect = {"delimiter": draw.choice(",;\t|"), "quoting": draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])}
-    data = load(draw.choice(["", "\ufeff", "Title\n\n"]) + table([names, *rows], draw.choice(["\n", "\r\n"]), **dialect))
+    data = load(
+        draw.choice(["", "\ufeff", "Title\n\n"]) + table([names, *rows], draw.choice(["\n", "\r\n"]), **dialect)
+    )
     assert pairs(data) == {(record["User"], record["item_id"]) for record in records if record["rating"] > 1}

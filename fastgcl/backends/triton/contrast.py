@@ -41,7 +41,7 @@ class Settings:
 
 
 SETTINGS = {
-    "ieee": Settings(anchors=64, others=64, depth=16, summed=64, warps=8, stages=1),
+    "ieee": Settings(anchors=64, others=32, depth=16, summed=64, warps=8, stages=1),
     "tf32": Settings(anchors=64, others=32, depth=64, summed=128, warps=4, stages=2),
 }
 

@@ -50,15 +50,17 @@ void run_lane() {
   warp.reached[lane()] = kEnd;
 }
 
+[[gnu::noinline]] void start_lane(int i) {
+  getcontext(&warp.lanes[i]);
+  warp.lanes[i].uc_stack = {warp.stacks[i], 0, sizeof warp.stacks[i]};
+  warp.lanes[i].uc_link = &warp.scheduler;
+  makecontext(&warp.lanes[i], run_lane, 0);
+  // AddressSanitizer would wipe what it knows of the stack at every switch.
+  warp.lanes[i].uc_stack = {};
+}
+
 void run_warp(unsigned first_thread) {
-  for (int i = 0; i < kWarp; ++i) {
-    getcontext(&warp.lanes[i]);
-    warp.lanes[i].uc_stack = {warp.stacks[i], 0, sizeof warp.stacks[i]};
-    warp.lanes[i].uc_link = &warp.scheduler;
-    makecontext(&warp.lanes[i], run_lane, 0);
-    // AddressSanitizer would wipe what it knows of the stack at every switch.
-    warp.lanes[i].uc_stack = {};
-  }
+  for (int i = 0; i < kWarp; ++i) start_lane(i);
   do {
     for (int i = 0; i < kWarp; ++i) {
       threadIdx.x = first_thread + i;

@@ -122,7 +122,9 @@ def test_adam(triton, count, first_step, betas):
         parameter, mean, square = torch.zeros(3, count, dtype=dtype, device=device)
         step, lr = torch.tensor(first_step, device=device), torch.tensor(0.01, device=device)
         for seed in range(4):
-            kernel(parameter, normal(count, seed=seed).to(device, dtype), AdamState(mean, square, step, lr, betas, 1e-8))
+            kernel(
+                parameter, normal(count, seed=seed).to(device, dtype), AdamState(mean, square, step, lr, betas, 1e-8)
+            )
             step += 1
         return parameter, mean, square
 
