@@ -35,7 +35,7 @@ class Sampler:
         return ops.sample_negatives(train, users, count, seed)
 
     def choose(self, hops: Hops, pooling: Pooling, batch: Batch, user: Tensor, candidates: Tensor) -> Negatives:
-        """Turn each slot's ``candidates`` ``[slots, M]``, rows of the table, into a negative for ``user`` ``[B, D]``."""
+        """Make each slot's negative for ``user`` ``[B, D]`` from its ``candidates`` ``[slots, M]``, table rows."""
         rows = candidates[:, 0]
         return Negatives(pooling.read(hops, rows), lambda hop: hops.at(hop, rows))
 

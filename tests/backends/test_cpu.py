@@ -67,3 +67,11 @@ def test_a_large_block_is_reused_only_when_its_last_view_is_gone():
     assert other.data_ptr() != address
     del view
     assert make().data_ptr() == address
+
+
+def test_a_result_large_enough_to_be_streamed_past_the_cache_matches_the_reference():
+    x = normal(GRAPH.shape[0], 384).abs()
+    assert x.nbytes > 8 << 20
+    with backends.use("reference"):
+        wanted = ops.propagate(GRAPH, x, 2, 0.1, 3)
+    torch.testing.assert_close(ops.propagate(GRAPH, x, 2, 0.1, 3), wanted)

@@ -126,7 +126,7 @@ def test_senseless_preparation_is_refused(load, content, options, cause):
 
 
 def test_an_unknown_option_is_named(load):
-    with pytest.raises(TypeError, match="'kcore'.*k_core"):
+    with pytest.raises(TypeError, match=r"'kcore'.*k_core"):
         load("a,x\n", kcore=2)
 
 
