@@ -131,16 +131,16 @@ def noise(load: Workload) -> Case:
     return Case({OURS: partial(run, eps=0.1), "without noise": run})
 
 
-def info_nce(load: Workload) -> Case:
+def info_nce(load: Workload, tolerance: float = 1e-4) -> Case:
     views = [load.normal(load.batch_size, WIDTH, seed=seed).requires_grad_() for seed in range(2)]
     ours, eager = (with_gradients(partial(f, temperature=0.2), *views) for f in (ops.info_nce, baselines.info_nce))
-    agree(ours(), eager())
+    agree(ours(), eager(), tolerance)
     return Case({OURS: ours, "eager": eager}, (6 * load.batch_size**2 * WIDTH / 1e9, "GFLOP"))
 
 
-def info_nce_large(load: Workload) -> Case:
-    """Sixteen batches at once, for the memory."""
-    rows = 16 * load.batch_size
+def info_nce_large(load: Workload, batches: int = 16) -> Case:
+    """Many batches at once, for the memory."""
+    rows = batches * load.batch_size
     views = [load.normal(rows, WIDTH, seed=seed).requires_grad_() for seed in range(2)]
     a, b = (F.normalize(view.detach()) for view in views)
     totals = torch.cat([(part / 0.2 @ b.T).logsumexp(1) for part in a.split(64)])

@@ -199,7 +199,12 @@ def test_any_table_that_csv_writes_reads_back(load, pairs, monkeypatch, seed):
     notes = ["", "", "two\nlines", 'a "quote"', "x,y;z"]
     names = draw.sample(["User", "item_id", "rating", "note"], 4)
     records = [
-        dict(User=draw.choice(ids), item_id=draw.choice(ids), rating=draw.randint(0, 5), note=draw.choice(notes))
+        {
+            "User": draw.choice(ids),
+            "item_id": draw.choice(ids),
+            "rating": draw.randint(0, 5),
+            "note": draw.choice(notes),
+        }
         for _ in range(draw.randint(5, 200))
     ]
     rows = [[record[name] for name in names] if record["rating"] != 1 else [] for record in records]

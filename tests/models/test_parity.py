@@ -20,11 +20,7 @@ CASES = [
     ("lightgcn", {"sampler": "dns", "candidates": 5}),
     ("xsimgcl", {"cl_layer": 0}),
     ("xsimgcl", {"cl_layer": 2, "layers": 2}),
-    *[
-        ("mixgcf", {"encoder": encoder, "pooling": pooling})
-        for encoder in ("lightgcn", "ngcf")
-        for pooling in POOLINGS
-    ],
+    *[("mixgcf", {"encoder": encoder, "pooling": pooling}) for encoder in ("lightgcn", "ngcf") for pooling in POOLINGS],
     ("mixgcf", {"negatives": 2, **DROPOUT}),
     ("mixgcf", {"encoder": "ngcf", **DROPOUT}),
     ("mixgcf", {"positive_mixing": False}),

@@ -14,7 +14,7 @@ DATA = Dataset.generate(50, 40, 500).hold_out(valid=0.2)
 
 def test_one_relevant_item_at_rank_1():
     data = Dataset.from_pairs([("a", "x"), *(("b", item) for item in "yzuvw")], test=[("a", "y")])
-    items = torch.tensor([[float(item == "y")] for item in data.items])
+    items = torch.tensor([[float(item == "y")] for item in data.item_ids])
     metrics = evaluate(torch.ones(2, 1), items, data, ks=[5])
     assert [metrics[f"{name}@5"] for name in ("precision", "recall", "ndcg", "mrr")] == pytest.approx([0.2, 1, 1, 1])
 

@@ -1,0 +1,193 @@
+"""The measured parts of gpu_check.py: ``python -m bench.gpu_parts PART OUT [DATA]``. Without data, a rehearsal."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from importlib import import_module
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from bench import cases, measure, report
+from bench.baselines import Draws
+from bench.cases import OURS, Case, Workload
+from bench.gpu_check import record
+from bench.gpu_rivals import Compiled, Geometric
+from fastgcl import Dataset, Trainer, backends
+from fastgcl.backends.choice import obstacle
+from fastgcl.models import MODELS
+from fastgcl.training.captured import make_stepper
+from fastgcl.training.optimizer import Adam
+from fastgcl.training.static import StaticStepper
+
+_OPS = ("spmm", "spmm_bfloat16", "noise", "info_nce", "hop_mix", "ranking")
+_STEPS = ("xsimgcl", "simgcl", "mixgcf", "lightgcn")
+# Each is one change to the shipped settings.
+_SPARSE_SWEEP = {"longest": (32, 64, 128, 256, 512), "in_flight": (4, 16), "warps": (2, 8)}
+_CONTRAST_SWEEP = {"spans": (4, 8, 16), "anchors": (32, 128), "others": (64,), "warps": (4, 8), "stages": (3,)}
+
+
+class Check:
+    """A part is a method. Each of its results is tried on its own, and written as it comes."""
+
+    def __init__(self, out: Path, source: str | None) -> None:
+        self.out, self.source, self.failures = out, source, 0
+        self.device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+        if source and self.device.type == "cpu":
+            sys.exit("torch finds no GPU; --rehearse runs the check without one")
+
+    def data(self) -> Dataset:
+        return Dataset.load(self.source) if self.source else Dataset.generate(60, 80, 500)
+
+    @cached_property
+    def load(self) -> Workload:
+        return Workload(self.data(), self.device, 2048 if self.source else 32)
+
+    @cached_property
+    def machine(self) -> dict[str, Any]:
+        machine = measure.machine(self.device)
+        record(self.out, machine=machine, rehearsal=not self.source)
+        print(report.describe(machine), report.HEADER, sep="\n")
+        return machine
+
+    def attempt(self, work: Callable[[], dict[str, Any]], **labels: Any) -> None:
+        print(*labels.values())
+        try:
+            result = work()
+        except Exception as error:  # a compiler, a rival or a wrong value: each is a finding
+            traceback.print_exc()
+            self.failures += 1
+            result = {"error": f"{type(error).__name__}: {error}"}
+        record(self.out, **labels, **result)
+
+    def time(self, name: str, build: Callable[[], Case], **labels: Any) -> None:
+        def work() -> dict[str, Any]:
+            result = build().measure(self.device)
+            print(report.lines(name, result, self.machine))
+            return result
+
+        self.attempt(work, case=name, **labels)
+
+    def each_backend(self) -> Iterator[str]:
+        for name in ("cuda", "triton") if self.device.type == "cuda" else ("cpu",):
+            if why := obstacle(name, self.device):
+                record(self.out, backend=name, skipped=why)
+                continue
+            with backends.use(name):
+                yield name
+
+    def each_precision(self) -> Iterator[str]:
+        for precision, name in (("high", "tf32"), ("highest", "ieee")):
+            torch.set_float32_matmul_precision(precision)
+            yield name
+
+    def ops(self) -> None:
+        for backend in self.each_backend():
+            for name in _OPS[:3] if backend == "cuda" else _OPS:
+                self.time(name, partial(cases.CASES[name], self.load), backend=backend)
+        for precision in self.each_precision():
+            self.time("info_nce", partial(cases.info_nce, self.load, 2e-2), precision=precision)
+        self.time("info_nce_large", partial(cases.info_nce_large, self.load, 64), batches=64)
+
+    def steps(self) -> None:
+        for backend, name in ((backend, name) for backend in self.each_backend() for name in _STEPS):
+            self.time(name, partial(self._step, name), backend=backend)
+        self.time("lightgcn", self._geometric, rival="torch_geometric")
+        for name in _STEPS[:3]:
+            self.time(name, partial(self._compiled, name), rival="torch.compile")
+
+    def train(self) -> None:
+        # The first run fills the cache of compiled kernels.
+        for name, epochs in (("xsimgcl", 1), ("xsimgcl", 14), ("simgcl", 20)):
+            self.attempt(partial(self._train, name, epochs), train=name, epochs=epochs)
+
+    def converge(self) -> None:
+        self.attempt(partial(self._train, "mixgcf", 1000), train="mixgcf")
+
+    def sweep(self) -> None:
+        for backend in self.each_backend():
+            for setting in self._sparse_settings(backend):
+                self.attempt(partial(self._alone, cases.noise), sweep="product", backend=backend, setting=setting)
+        contrast = import_module("fastgcl.backends.triton.contrast")
+        for precision in self.each_precision():
+            for setting in _changes(contrast.SETTINGS[precision], _CONTRAST_SWEEP):
+                with mock.patch.dict(contrast.SETTINGS, {precision: setting}):
+                    work = partial(self._alone, partial(cases.info_nce, tolerance=2e-2))
+                    self.attempt(work, sweep="info_nce", precision=precision, setting=asdict(setting))
+
+    def _sparse_settings(self, backend: str) -> Iterator[dict[str, int]]:
+        if backend == "cuda":
+            for longest in _SPARSE_SWEEP["longest"]:
+                with mock.patch("fastgcl.backends.cuda.LONGEST", longest):
+                    yield {"longest": longest}
+            return
+        sparse = import_module("fastgcl.backends.triton.sparse")
+        for setting in _changes(sparse.SETTINGS, _SPARSE_SWEEP):
+            with mock.patch.object(sparse, "SETTINGS", setting):
+                yield asdict(setting)
+
+    def _alone(self, build: Callable[[Workload], Case]) -> dict[str, float]:
+        return measure.summary(measure.interleaved({OURS: build(self.load).rivals[OURS]}, 3)[OURS])
+
+    def _captured(self, name: str) -> measure.Run:
+        """The step as the Trainer takes it, warmed up. A model that cannot be captured is a failure here."""
+        model = self.load.model(name)
+        parts = model, Adam(model.parameters()), self.load.batches
+        notes: list[str] = []
+        stepper = make_stepper(*parts, notes.append) if self.device.type == "cuda" else StaticStepper(*parts)
+        run = partial(next, chain.from_iterable(map(stepper.epoch, count(1))))
+        for _ in range(4):
+            run()
+        if notes:
+            raise RuntimeError(notes[0])
+        return run
+
+    def _step(self, name: str) -> Case:
+        case = cases.step(name, self.load)
+        uncaptured = case.rivals.pop(OURS)
+        return replace(case, rivals={OURS: self._captured(name), "uncaptured": uncaptured, **case.rivals})
+
+    def _compiled(self, name: str) -> Case:
+        model = self.load.model(name)
+        rival, draws = Compiled(model), Draws.of(model, self.load.some_batches[0])
+        # Its noise is another draw, so the losses agree only roughly.
+        cases.agree(rival.loss(draws), model.loss(self.load.some_batches[0]), 0.05)
+        return Case({OURS: self._captured(name), "compiled, graph": rival.replayed(draws)})
+
+    def _geometric(self) -> Case:
+        model, rivals = self.load.model("lightgcn"), {OURS: self._captured("lightgcn")}
+        draws = [Draws.of(model, batch) for batch in self.load.some_batches]
+        for label, edge_list in (("PyG, edge list", True), ("PyG, CSR", False)):
+            rival = Geometric(model, edge_list)
+            cases.agree(rival.embed(), model.embed())
+            rivals[label] = cases.stepping(rival.step, draws)
+        return Case(rivals)
+
+    def _train(self, name: str, epochs: int) -> dict[str, Any]:
+        start = time.perf_counter()
+
+        def write(epoch: dict[str, Any]) -> None:
+            record(self.out, train=name, since_files=time.perf_counter() - start, **epoch)
+
+        epochs = epochs if self.source else min(epochs, 2)
+        model = MODELS[name](self.data())
+        result = Trainer(model, epochs=epochs, select="test", ks=[20], device=self.device, callback=write).fit()
+        return {"best_epoch": result.best_epoch, "test": result.test, "notes": result.notes}
+
+
+def _changes(settings: Any, values: dict[str, Any]) -> list[Any]:
+    changed = (replace(settings, **{name: value}) for name in values for value in values[name])
+    return list(dict.fromkeys([settings, *changed]))
+
+
+if __name__ == "__main__":
+    part, out, *source = sys.argv[1:]
+    check = Check(Path(out), *source or [None])
+    getattr(check, part)()
+    sys.exit(check.failures > 0)
