@@ -188,6 +188,6 @@ def _changes(settings: Any, values: dict[str, Any]) -> list[Any]:
 
 if __name__ == "__main__":
     part, out, *source = sys.argv[1:]
-    check = Check(Path(out), *source or [None])
+    check = Check(Path(out), source[0] if source else None)
     getattr(check, part)()
     sys.exit(check.failures > 0)

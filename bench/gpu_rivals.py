@@ -40,9 +40,8 @@ class Compiled(Tuned):
         self.loss = torch.compile(self.loss, fullgraph=True, dynamic=False)
 
     def sparse(self, graph: Graph) -> Tensor:
-        matrix = csr(graph)
         self.arrays = graph.indptr.int(), graph.indices, graph.values
-        return matrix
+        return super().sparse(graph)
 
     def layer(self, x: Tensor, eps: float) -> Tensor:
         x = _symmetric_product(*self.arrays, x)

@@ -14,7 +14,7 @@ def describe(machine: dict[str, Any]) -> str:
 
 
 def lines(name: str, result: dict[str, Any], machine: dict[str, Any]) -> str:
-    rows = []
+    rows: list[str] = []
     for rival, r in result["rivals"].items():
         spread = f"{1e3 * r['p20']:.1f}–{1e3 * r['p80']:.1f}"
         extra = "" if r["extra_bytes"] is None else f"{r['extra_bytes'] / 1e6:.0f}"

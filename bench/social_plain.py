@@ -1,14 +1,14 @@
 """GDMSR in plain PyTorch: CSR products and the transformer on whole sequences. The tests' oracle, and the baseline."""
 
 import copy
-import warnings
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastgcl import GDMSR, Graph
+from bench.baselines import csr
+from fastgcl import GDMSR
 
 
 class _Product(torch.autograd.Function):
@@ -31,15 +31,12 @@ class PlainGDMSR(nn.Module):
         super().__init__()
         self.table, self.weight, self.scorer = copy.deepcopy((model.table, model.weight, model.scorer))
         self.alpha, self.sizes = model.alpha, model.graph.shape
-        self.social, self.train_pairs = ([self._csr(g), self._csr(g.T)] for g in (model.friends, model.graph))
+        self.social, self.train_pairs = (
+            [csr(side).to(self.table.dtype) for side in (graph, graph.T)] for graph in (model.friends, model.graph)
+        )
         self.present = torch.arange(model.history) < model.histories.degrees()[:, None]
         self.histories = torch.zeros(self.present.shape, dtype=torch.int64)
         self.histories[self.present] = model.histories.indices.long()
-
-    def _csr(self, graph: Graph) -> Tensor:
-        values = graph.values.to(self.table.dtype)
-        with warnings.catch_warnings(action="ignore"):  # CSR is "in beta"
-            return torch.sparse_csr_tensor(graph.indptr.int(), graph.indices, values, graph.shape)
 
     def logits(self, users: Tensor, friends: Tensor) -> Tensor:
         items = self.table[self.sizes[0] :]

@@ -39,7 +39,7 @@ class DroppedViews(Recommender):
         negatives = ops.sample_negatives(self.seen, batch.users, 1, batch.seed)[:, 0] + self.data.num_users
         rows = torch.cat([batch.users, batch.positives, negatives])
         user, positive, negative = ops.propagate(self.graph, self.table, self.layers, rows=rows).mean(0).chunk(3)
-        loss = bpr(batch, user, positive, negative[:, None])
+        loss = bpr(batch, user, positive, negative)
         for rows, mask in batch.distinct():
             loss = loss + 0.05 * ops.info_nce(self.view(rows, batch.seed), self.view(rows, ~batch.seed), 0.2, mask)
         return loss

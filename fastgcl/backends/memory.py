@@ -29,7 +29,8 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     block = _block(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
     array = np.frombuffer(block, np.uint8, size)
     weakref.finalize(array, _idle.append, block).atexit = False
-    return torch.empty(0, dtype=dtype).set_(torch.from_numpy(array).untyped_storage(), 0, tuple(shape))
+    storage = torch.from_numpy(array).untyped_storage()
+    return torch.empty(0, dtype=dtype).set_(storage, 0, tuple(shape))  # type: ignore[call-overload]
 
 
 def empty_like(x: Tensor) -> Tensor:

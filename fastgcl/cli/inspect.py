@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fastgcl.cli.data_options import add_data_options, given_options
+from fastgcl.cli.output import printable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,7 +49,7 @@ def run(args: Namespace) -> None:
     if args.json:
         print(json.dumps(report))
     else:
-        print("\n".join(map(_printable, _lines(report, data, shown))))
+        print("\n".join(map(printable, _lines(report, data, shown))))
 
 
 def _file(log: Log) -> dict[str, Any]:
@@ -93,8 +94,3 @@ def _lines(report: dict[str, Any], data: Dataset, shown: int | None) -> Iterator
         yield f"{titles[name]:<16}" + "".join(f"{value:>9,}" for value in spread.values())
     yield ""
     yield from [note.describe(shown) for note in data.notes] or ["Nothing was skipped, merged or moved."]
-
-
-def _printable(line: str) -> str:
-    """A file's own text must not steer the terminal."""
-    return line if line.isprintable() else "".join(one if one.isprintable() else repr(one)[1:-1] for one in line)

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# An id must not steer the terminal, or break a row in two.
-_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))}
+# The control characters, the line separators and the overrides of writing direction.
+_CODES = (*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in _CODES}
 _PLACES_AT_ONCE = 1 << 18
 
 
 def printable(text: str) -> str:
+    """Users' text must not steer the terminal, or break a row in two."""
     return text.translate(_CONTROLS)
 
 

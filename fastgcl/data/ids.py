@@ -82,7 +82,7 @@ class IdMap:
         found = pc.index_in(pa.array(texts, pa.large_string()), value_set=self.to_arrow())
         return found.fill_null(-1).to_numpy().astype(np.int64)
 
-    def index(self, ids: Iterable[str | int]) -> np.ndarray:
+    def index(self, ids: str | int | Iterable[str | int]) -> np.ndarray:
         """As ``find``, but an unknown id raises a ``KeyError`` that names it."""
         texts = _texts(ids)
         found = self.find(texts)

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from fastgcl.data import Dataset, limits
 
-# The weights and Adam's two moments. Each hop takes one more.
+# The weights and Adam's two moments. Each hop takes one more, which its gradient then reuses.
 _TABLES = 3
 # Each pair is in train, in the batches, and twice in the normalised graph.
 _BYTES_A_PAIR = 36
@@ -41,6 +41,7 @@ def check_run(
     data: Dataset, settings: Mapping[str, Any], batch_size: int, device: torch.device, ranks: int = 1
 ) -> None:
     what = f"training {data.num_users:,} users and {data.num_items:,} items at dim {settings.get('dim', 'unknown')}"
+    have: int | None
     if device.type == "cuda":
         have, where = torch.cuda.get_device_properties(device).total_memory, f"memory on {device}"
     else:

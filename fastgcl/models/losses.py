@@ -9,6 +9,10 @@ from fastgcl.data import Batch
 
 def bpr(batch: Batch, user: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     """The mean of ``log(1 + Σ_k exp(neg_k - pos))``, for ``[B, D]`` users and positives and ``[B·K, D]`` negatives."""
+    # Another shape would broadcast into a wrong loss of B × B terms.
+    if user.dim() != 2 or positive.shape != user.shape or negative.shape[1:] != user.shape[1:]:
+        shapes = [list(x.shape) for x in (user, positive, negative)]
+        raise ValueError(f"bpr got the shapes {shapes}, but it takes [B, D], [B, D] and [B·K, D]")
     if len(negative) == len(user):
         margin = (user * (negative - positive)).sum(1)
     else:

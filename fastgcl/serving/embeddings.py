@@ -76,7 +76,7 @@ def _table(path: Path) -> list[Side]:
 
 def _arrays(path: Path) -> list[Side]:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             sides = {kind: torch.from_numpy(file[f"{kind}s"].astype(np.float32)) for kind in ("user", "item")}
         if any(side.dim() != 2 for side in sides.values()):
             raise ValueError(f"their shapes are {[list(side.shape) for side in sides.values()]}")

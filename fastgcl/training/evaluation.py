@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastgcl import checks, ops
-from fastgcl.data import Dataset
+from fastgcl.data import Dataset, pairs
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
 
@@ -52,7 +52,7 @@ def evaluate(
     known = union(data.train, data.valid) if split == "test" else data.train
     metrics = _full_ranking(users, items, held_out, known, rows, checked_ks(ks))
     if checks.whole("sampled_items", sampled_items):
-        everything = union(union(data.train, data.valid), data.test)
+        everything = pairs.union(data.train, data.valid, data.test)
         metrics |= _sampled_ranking(users, items, held_out, everything, rows, sampled_items, seed)
     return metrics | _geometry(users, items, data.train, seed) | {"users": len(rows)}
 
@@ -63,12 +63,6 @@ def checked_ks(ks: Sequence[int]) -> list[int]:
     return sorted({checks.whole("k", k, 1) for k in ks})
 
 
-def union(one: Graph, other: Graph) -> Graph:
-    if not other.nnz:
-        return one
-    return Graph.from_pairs(*(torch.cat(side) for side in zip(one.pairs(), other.pairs(), strict=True)), one.shape)
-
-
 def contains(graph: Graph, rows: Tensor, columns: Tensor) -> Tensor:
     """Whether each ``(row, column)`` is an entry of the graph. The two broadcast; column -1 is never one."""
     keys = graph.derived(_keys)
@@ -77,8 +71,7 @@ def contains(graph: Graph, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def _keys(graph: Graph) -> Tensor:
-    rows, columns = graph.pairs()
-    return rows.long() * graph.shape[1] + columns
+    return torch.from_numpy(pairs.keys(graph.to("cpu"))).to(graph.device)
 
 
 def _finite(x: Tensor) -> bool:
@@ -133,11 +126,10 @@ def _sampled_ranking(
 def _geometry(users: Tensor, items: Tensor, train: Graph, seed: int) -> dict[str, float]:
     """Alignment over train pairs, and uniformity over users and items together, each on a seeded sample."""
     generator = torch.Generator().manual_seed(seed)
-    pairs = torch.arange(train.nnz) if train.nnz <= _GEOMETRY_PAIRS else None
-    if pairs is None:
-        pairs = torch.randint(train.nnz, (_GEOMETRY_PAIRS,), generator=generator)
-    owners = torch.searchsorted(train.indptr, pairs, right=True) - 1
-    gaps = F.normalize(users[owners.to(users.device)]) - F.normalize(items[train.indices[pairs].to(users.device)])
+    few = train.nnz <= _GEOMETRY_PAIRS
+    entries = torch.arange(train.nnz) if few else torch.randint(train.nnz, (_GEOMETRY_PAIRS,), generator=generator)
+    owners = torch.searchsorted(train.indptr, entries, right=True) - 1
+    gaps = F.normalize(users[owners.to(users.device)]) - F.normalize(items[train.indices[entries].to(users.device)])
     some = [
         side[_sample(torch.arange(len(side)), _GEOMETRY_ROWS, generator).to(side.device)] for side in (users, items)
     ]

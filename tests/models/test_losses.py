@@ -24,3 +24,10 @@ def test_a_margin_of_minus_200_is_finite(negatives):
     loss.backward()
     assert loss.item() == pytest.approx(200 + math.log(negatives))
     assert user.grad.item() == pytest.approx(200, rel=1e-4)
+
+
+@pytest.mark.parametrize("shapes", [((4, 3), (4, 3), (4, 1, 3)), ((4, 3), (1, 3), (4, 3)), ((4,), (4,), (4,))])
+def test_bpr_refuses_shapes_that_would_broadcast(shapes):
+    batch = Batch(torch.arange(4), torch.arange(4), torch.tensor(0))
+    with pytest.raises(ValueError, match="bpr got the shapes"):
+        bpr(batch, *map(torch.ones, shapes))

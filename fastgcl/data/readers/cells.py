@@ -29,7 +29,7 @@ class Cells:
     def first_with(self, role: str, flags: np.ndarray, among: np.ndarray) -> str | None:
         """Word the first of the rows ``among`` whose value is flagged, if there is one."""
         column = self.columns[role]
-        found = np.flatnonzero(flags[column.codes] & among) if flags.any() else []
+        found = np.flatnonzero(flags[column.codes] & among if flags.any() else [])
         if not len(found):
             return None
         title = self.layout.title(self.layout.roles[role])

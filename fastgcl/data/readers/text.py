@@ -66,7 +66,9 @@ def _read(file: TextFile, options: Options, schema: Schema, like: Log | None) ->
     sample = [row for line in file.head[start:] if any(row := _split(line, separator))]
     above = np.flatnonzero([bool(line.strip()) for line in file.head[: start if header is None else header_at]]) + 1
     if header is not None:
-        doubts.check_titles(file.name, {row: _split(file.head[row - 1], separator) for row in above}, start, sample)
+        doubts.check_titles(
+            file.name, {row: _split(file.head[row - 1], separator) for row in above.tolist()}, start, sample
+        )
     notes = Notes().plus(Note(file.name, "title or comment rows, skipped", len(above), above))
 
     if options.format == "lists" or separator in (None, "::"):
