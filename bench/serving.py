@@ -1,25 +1,17 @@
-"""Measure serving: one user's latency, the accuracy of fold-in, or memory on a large graph."""
+"""Measure serving: one user's latency, or the accuracy of fold-in."""
 
 import argparse
-import resource
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fastgcl import MODELS, Dataset, Trainer, XSimGCL, load
 from fastgcl.data import pairs
-from fastgcl.graph import Graph
-from fastgcl.training.stepper import Stepper
 
 K = 20
 
@@ -73,58 +65,11 @@ def fold_in(args: argparse.Namespace) -> None:
     print(f"fold-in gets {folded_in / trained:.0%}")
 
 
-def large(args: argparse.Namespace) -> None:
-    """Each stage has a process of its own, so its peak memory is its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        for stage in (train_and_save, resume_and_save, load_and_recommend):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                print(
-                    f"{stage.__name__:<20}peak {pool.submit(peak_of, stage, Path(folder)).result():.1f} GB", flush=True
-                )
-
-
-def peak_of(stage: Callable[[Path], None], folder: Path) -> float:
-    stage(folder)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
-class FewSteps(Stepper):
-    def epoch(self, number: int) -> Iterator[Tensor]:
-        return islice(super().epoch(number), 2)
-
-
-class ShortEpochs(Trainer):
-    """Memory peaks in the first steps, so two stand for an epoch."""
-
-    def _stepper(self) -> Stepper:
-        return FewSteps(self.model, self.optimizer, self.batches)
-
-
-def train_and_save(folder: Path) -> None:
-    model = XSimGCL(Dataset.generate(2_000_000, 500_000, 15_000_000))
-    ShortEpochs(model, 1, eval_users=1000, device="cpu", out=folder / "run", progress=False).fit()
-
-
-def resume_and_save(folder: Path) -> None:
-    model = XSimGCL(load(folder / "run", frozen=True).data)
-    ShortEpochs(model, 2, eval_users=1000, device="cpu", out=folder / "run", resume=True, progress=False).fit()
-
-
-def load_and_recommend(folder: Path) -> None:
-    model = load(folder / "run", frozen=True)
-    rows = model.recommendations(model.data.user_ids.take(range(2000)), K).read_all()
-    assert len(rows) == 2000 * K
-
-
-def items_of(graph: Graph, row: int) -> Tensor:
-    return graph.indices[graph.indptr[row] : graph.indptr[row + 1]].long()
-
-
 def main() -> None:
-    cases = {"latency": latency, "fold-in": fold_in, "large": large}
+    cases = {"latency": latency, "fold-in": fold_in}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases, nargs="?", default="latency")
-    parser.add_argument("--data", help="for latency and fold-in (default: generated)")
+    parser.add_argument("--data", help="default: generated")
     parser.add_argument("--model", choices=MODELS, default="xsimgcl", help="for fold-in")
     parser.add_argument("--epochs", type=int, default=8, help="for fold-in")
     parser.add_argument("--lr", type=float, default=5e-3, help="for fold-in")

@@ -49,7 +49,7 @@ def evaluate(
     rows = held_out.degrees().nonzero().squeeze(1)
     if eval_users is not None:
         rows = _sample(rows, checks.whole("eval_users", eval_users, 1), generator)
-    known = union(data.train, data.valid) if split == "test" else data.train
+    known = pairs.union(data.train, data.valid) if split == "test" else data.train
     metrics = _full_ranking(users, items, held_out, known, rows, checked_ks(ks))
     if checks.whole("sampled_items", sampled_items):
         everything = pairs.union(data.train, data.valid, data.test)
