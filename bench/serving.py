@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from fastgcl import MODELS, Dataset, Trainer, XSimGCL, load
+from fastgcl import MODELS, Dataset, Graph, Trainer, XSimGCL, load
 from fastgcl.data import pairs
 
 K = 20
@@ -63,6 +64,10 @@ def fold_in(args: argparse.Namespace) -> None:
     trained, folded_in = map(statistics.fmean, recalls.values())
     print(f"Recall@{K} of {len(new):,} users: trained on {trained:.4f}, folded in {folded_in:.4f}")
     print(f"fold-in gets {folded_in / trained:.0%}")
+
+
+def items_of(graph: Graph, row: int) -> Tensor:
+    return graph.indices[graph.indptr[row] : graph.indptr[row + 1]].long()
 
 
 def main() -> None:
