@@ -12,9 +12,16 @@ void sample_negatives(const int64_t* indptr, const int32_t* indices, int64_t ite
     if (b + 8 < batch) __builtin_prefetch(indices + indptr[users[b + 8]]);
     const int64_t first = indptr[users[b]], degree = indptr[users[b] + 1] - first;
     const uint32_t own_key = row_key(key, static_cast<uint32_t>(b));
-    for (int64_t m = 0; m < count; ++m) {
-      out[b * count + m] = unseen_item(indices + first, degree, items, draw(own_key, static_cast<uint32_t>(m)));
-    }
+    int64_t m = 0;
+    const auto take = [&]<int N>() {
+      for (; m + N <= count; m += N) {
+        uint32_t bits[N];
+        for (int i = 0; i < N; ++i) bits[i] = draw(own_key, static_cast<uint32_t>(m + i));
+        unseen_items<N>(indices + first, degree, items, bits, out + b * count + m);
+      }
+    };
+    take.operator()<8>();
+    take.operator()<1>();
   }
 }
 

@@ -13,7 +13,7 @@ struct SamplerLane : Sampling {
     const int64_t sample = thread / count, user = users[sample], start = indptr[user];
     const uint32_t key = row_key(stream_key(*seed, kNegatives, 0, 0), static_cast<uint32_t>(sample));
     const uint32_t bits = draw(key, static_cast<uint32_t>(thread - sample * count));
-    out[thread] = unseen_item(indices + start, indptr[user + 1] - start, items, bits);
+    unseen_items<1>(indices + start, indptr[user + 1] - start, items, &bits, out + thread);
   }
 };
 

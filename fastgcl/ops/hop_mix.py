@@ -31,7 +31,7 @@ def hop_mix(query: Tensor, positive: Tensor, table: Tensor, candidates: Tensor, 
 
 def hardest(scores: Tensor, candidates: Tensor) -> Tensor:
     """The first of each row's best-scoring candidates."""
-    return candidates.gather(1, scores.argmax(1, keepdim=True)).squeeze(1)
+    return candidates.gather(1, scores.max(1, keepdim=True).indices).squeeze(1)
 
 
 def _run(

@@ -40,6 +40,7 @@ class Hops:
 
     def _attach(self, tables: list[Tensor], sources: Sequence[Tensor], gradients: Callable[..., Any]) -> None:
         self._tables = tables
+        self._found: dict[tuple[int, int], Tensor] = {}
         self._notes: Notes = [[] for _ in tables]
         self._root = _Root.apply(self._notes, gradients, *sources)
 
@@ -78,8 +79,13 @@ class Hops:
 
     def _checked(self, name: str, rows: Tensor) -> Tensor:
         rows = arguments.ids(name, rows, self._tables[0].shape[1])
-        if self._computed is not None and arguments.readable(rows) and not self._computed.take(rows).all():
+        if self._computed is None or not arguments.readable(rows):
+            return rows
+        # A loss reads the same rows at several hops. Holding the tensor keeps its id from being reused.
+        key = id(rows), len(self._found) if rows.is_inference() else rows._version
+        if key not in self._found and not self._computed.take(rows).all():
             raise ValueError(f"{name} holds a row that was not computed; list it in the Propagation's rows")
+        self._found[key] = rows
         return rows
 
 
