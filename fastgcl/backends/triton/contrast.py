@@ -42,7 +42,7 @@ class Settings:
 
 SETTINGS = {
     "ieee": Settings(anchors=64, others=32, depth=16, summed=64, warps=8, stages=1),
-    "tf32": Settings(anchors=64, others=32, depth=64, summed=128, warps=4, stages=2),
+    "tf32": Settings(anchors=64, others=32, depth=32, summed=128, warps=4, stages=2),
 }
 
 
@@ -294,6 +294,7 @@ def info_nce(
             *(settings.anchors, settings.others, min(settings.depth, columns), summed),
             num_warps=settings.warps,
             num_stages=settings.stages,
+            maxnreg=255,  # left to choose, ptxas spills a few registers to fit another block
         )
 
     launch(_normalize, by_row, a, b, mask, units, flipped, norms, bias, count, padded, width, columns, rows)
