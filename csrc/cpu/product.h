@@ -64,8 +64,8 @@ auto pick_sum(int64_t columns) {
   return columns % kLanes ? sum_columns<T, Vectors, true> : sum_columns<T, Vectors, false>;
 }
 
-// Calls finish(row, sums) for each needed row, and finish.expect(row) a little earlier. `sums` is padded to whole
-// vectors. `make_finish` runs once in each thread.
+// Calls finish.begin(row) and then finish(row, sums) for each needed row, and finish.expect(row) a little earlier.
+// `sums` is padded to whole vectors. `make_finish` runs once in each thread.
 template <typename T, typename MakeFinish>
 void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   constexpr int64_t kPass = kMostVectors * kLanes;
@@ -88,6 +88,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
       for (int64_t piece = 0; piece < e.pieces; ++piece) {
         const int32_t to = e.target[piece], soon = e.target[lesser(piece + kRowsAhead, e.pieces - 1)];
         if (soon >= 0) finish.expect(soon);
+        if (to >= 0) finish.begin(to);
         float* out = to < 0 ? slots + ~to * stride : sums;
         const int64_t begin = e.start[piece], end = e.start[piece + 1];
         for (int64_t c = 0; c < final_pass; c += kPass)
@@ -100,6 +101,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
     for (int64_t hub = 0; hub < s.hubs; ++hub) {
       const int64_t first = s.hub_start[hub], row = s.slot_row[first];
       if (p.needed && !p.needed[row]) continue;
+      finish.begin(row);
       for (int64_t c = 0; c < stride; c += kLanes) {
         Vec total{};
         for (int64_t slot = first; slot < s.hub_start[hub + 1]; ++slot) total += load(slots + slot * stride + c);
@@ -116,14 +118,15 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   for_each_row<float>(p, threads, make_finish);
 }
 
-// Writes a row's uniform draws and returns their norm.
+// Writes a row's uniform draws, times 2^23, and returns their norm.
 FASTGCL_INLINE float draw_row(uint32_t key, int64_t width, float* draws) {
   Vec squares{};
-  for (int64_t c = 0; c < width; c += kLanes) {
-    const Ints columns = lane_numbers() + static_cast<int32_t>(c);
-    const Vec r = (__builtin_convertvector((Ints)(draw(key, (Bits)columns) >> 9), Vec) + 0.5f) * 0x1p-23f;
+  Bits counters = (Bits)lane_numbers() * kGolden + key;  // draw(key, column) is mix of this
+  for (int64_t c = 0; c < width; c += kLanes, counters += kLanes * kGolden) {
+    Vec r = __builtin_convertvector((Ints)(mix(counters) >> 9), Vec) + 0.5f;
+    if (width - c < kLanes) r = lane_numbers() < static_cast<int32_t>(width - c) ? r : Vec{};
     store(draws + c, r);
-    squares += columns < static_cast<int32_t>(width) ? r * r : Vec{};
+    squares += r * r;
   }
   return __builtin_sqrtf(sum(squares));
 }
@@ -134,7 +137,7 @@ struct WriteViews {
   int64_t views, rows, d;
   Noise noise;
   const uint32_t* keys;
-  float* draws;
+  float* draws;  // for each view, a row of draws and then their scale
 
   ~WriteViews() { finish_streaming(); }
 
@@ -142,19 +145,31 @@ struct WriteViews {
     for (int64_t view = 0; !Streamed && view < views; ++view) prefetch<true>(out + (view * rows + row) * d, d);
   }
 
+  bool noisy(int64_t view) const { return noise.eps && noise.eps[view] != 0; }
+  float* draws_of(int64_t view) const { return draws + view * (padded(noise.width) + kLanes); }
+
+  // Noise does not depend on the sums, so its square root and division run while the row's neighbours arrive.
+  FASTGCL_INLINE void begin(int64_t row) const {
+    for (int64_t view = 0; view < views; ++view) {
+      if (!noisy(view)) continue;
+      const float norm = draw_row(row_key(keys[view], static_cast<uint32_t>(row)), noise.width, draws_of(view));
+      draws_of(view)[padded(noise.width)] = noise.eps[view] / norm;
+    }
+  }
+
   FASTGCL_INLINE static void put(T* to, Vec v, int64_t count) { Streamed ? stream(to, v) : store(to, v, count); }
 
   FASTGCL_INLINE void operator()(int64_t row, const float* sums) const {
+    const int64_t d = this->d;  // a copy, which no store can alias
     for (int64_t view = 0; view < views; ++view) {
       T* to = out + (view * rows + row) * d;
-      if (!noise.eps || noise.eps[view] == 0) {
+      if (!noisy(view)) {
         for (int64_t c = 0; c < d; c += kLanes) put(to + c, load(sums + c), d - c);
         continue;
       }
-      const float scale =
-          noise.eps[view] / draw_row(row_key(keys[view], static_cast<uint32_t>(row)), noise.width, draws);
+      const float *own = draws_of(view) + noise.first_column, scale = draws_of(view)[padded(noise.width)];
       for (int64_t c = 0; c < d; c += kLanes) {
-        const Vec value = load(sums + c), step = load(draws + noise.first_column + c, d - c) * scale;
+        const Vec value = load(sums + c), step = load(own + c) * scale;
         const Vec signed_step = (Vec)((Bits)step | ((Bits)value & 0x80000000u));
         put(to + c, value == 0 ? value : value + signed_step, d - c);
       }
@@ -167,7 +182,7 @@ void product(const Product& p, const Noise& noise, Table out, int64_t views, int
   for (int64_t view = 0; view < views; ++view) {
     keys[view] = stream_key(noise.seed, kNoise, noise.first_view + view, noise.hop);
   }
-  const PerThread<float> draws(padded(noise.width), threads);
+  const PerThread<float> draws(views * (padded(noise.width) + kLanes), threads);
   const auto write = [&]<typename T>(T* to) {
     const int64_t row_bytes = p.d * sizeof(T);
     const bool whole_lines = (reinterpret_cast<uintptr_t>(to) | row_bytes) % 64 == 0;
