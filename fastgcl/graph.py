@@ -34,7 +34,8 @@ class Graph:
         _check_sorted(indptr, indices)
         if values is None:
             values = torch.ones((), dtype=torch.float32, device=indices.device).expand(len(indices))
-        _check_values(values, indices)
+        else:
+            _check_values(values, indices)
         self.indptr = indptr.to(torch.int64).contiguous()
         self.indices = indices.to(torch.int32).contiguous()
         self.values = values.detach() if values.requires_grad else values

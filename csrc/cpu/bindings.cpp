@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ids.h"
 #include "kernels.h"
 
 namespace py = pybind11;
@@ -88,6 +89,17 @@ PYBIND11_MODULE(_cpu, m) {
   def("candidate_scores", [](K k, A query, Table table, A candidates, I batch, I count, I d, A out, int threads) {
     k.candidate_scores(query, table, candidates, batch, count, d, out, threads);
   });
+
+  py::class_<Dictionary>(m, "Dictionary")
+      .def(py::init<>())
+      .def(
+          "encode", [](Dictionary& d, A ends, A cells, I count, A codes) { d.encode(ends, cells, count, codes); },
+          unlocked)
+      .def("buffers", [](const Dictionary& d) {
+        return py::make_tuple(py::bytes(reinterpret_cast<const char*>(d.offsets.data()), 8 * d.offsets.size()),
+                              py::bytes(d.text.data(), d.text.size()));
+      });
+  m.def("order_ids", [](A offsets, A text, I count, A order) { order_ids(offsets, text, count, order); }, unlocked);
 
   m.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
   m.def(

@@ -1,6 +1,7 @@
 """From the logs of train, valid, test and trust to one data set: shared ids, no repeats, no leaks."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -26,8 +27,11 @@ def assemble(name: str, logs: Mapping[str, Log], options: Options = _DEFAULTS) -
         raise ValueError(f"{name} is already split into {', '.join(own)}; leave out --split, or give one file")
 
     people = [log.users for log in own.values()] + ([] if trust is None else [trust.users, trust.items])
-    user_ids, users = number("user", people, [log.idle_users for log in logs.values()])
-    item_ids, items = number("item", [log.items for log in own.values()], [log.idle_items for log in own.values()])
+    things, idle = [log.items for log in own.values()], [log.idle_users for log in logs.values()]
+    with ThreadPoolExecutor(2) as pool:
+        (user_ids, users), (item_ids, items) = pool.map(
+            number, ("user", "item"), (people, things), (idle, [log.idle_items for log in own.values()])
+        )
     shape = len(user_ids), len(item_ids)
     limits.check_counts(sum(shape), sum(map(len, own.values())))
 

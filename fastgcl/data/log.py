@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastgcl.data.dictionary import Dictionary, order_of
 from fastgcl.data.ids import IdMap, as_text
 from fastgcl.data.notes import Note, Notes
-
-_BUCKETS = 64
 
 
 @dataclass(frozen=True)
@@ -35,29 +33,11 @@ class Column:
         return cls(values, np.concatenate([chunk.indices.to_numpy() for chunk in chunks]))
 
     @classmethod
-    def of_text(cls, chunks: list[pa.Array]) -> Column:
-        """As ``of``, for chunks of ``pa.string()`` with no nulls. It empties the list, to free them early.
-
-        One hash table for millions of ids misses the cache at each row, so the cells are first dealt into buckets.
-        """
-        dealt: list[list[pa.Array]] = [[] for _ in range(_BUCKETS)]
-        rows: list[list[np.ndarray]] = [[] for _ in range(_BUCKETS)]
-        count = 0
-        while chunks:
-            buckets = _buckets(chunk := chunks.pop(0))
-            order = np.argsort(buckets, kind="stable").astype(np.int32)
-            chunk, order, count = chunk.take(order), order + count, count + len(chunk)
-            for at, (start, end) in enumerate(pairwise([0, *np.cumsum(np.bincount(buckets)).tolist()])):
-                if start < end:
-                    dealt[at].append(chunk[start:end])
-                    rows[at].append(order[start:end])
-        values, codes = [pa.array([], pa.large_string())], np.empty(count, np.int32)
-        for cells, places in zip(dealt, rows, strict=True):
-            if cells:
-                part = cls.of(pa.chunked_array(cells))
-                codes[np.concatenate(places)] = part.codes + sum(map(len, values))
-                values.append(part.values)
-        return cls(pa.concat_arrays(values), codes)
+    def of_text(cls, chunks: Iterable[pa.Array]) -> Column:
+        """As ``of``, and quicker, for chunks of text with no nulls."""
+        dictionary = Dictionary()
+        codes = np.concatenate([np.zeros(0, np.int32), *map(dictionary.encode, chunks)])
+        return cls(dictionary.values(), codes)
 
     def __getitem__(self, rows: Any) -> Column:
         return Column(self.values, self.codes[rows])
@@ -78,17 +58,6 @@ class Column:
         flags = np.zeros(len(self.values), dtype=bool)
         flags[self.codes] = True
         return flags
-
-
-def _buckets(cells: pa.Array) -> np.ndarray:
-    """A quick hash of each cell, uint8 ``[cells]``, from a few of its bytes."""
-    _, offsets, text = cells.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    lengths, mixed = np.diff(ends), np.zeros(len(cells), np.uint8)
-    if ends[-1] > ends[0]:
-        for at in (lengths >> 2, lengths >> 1, np.maximum(lengths - 2, 0), lengths - 1):
-            mixed = 11 * mixed + np.frombuffer(text, np.uint8).take(ends[:-1] + at, mode="clip")
-    return mixed % _BUCKETS * (lengths > 0)
 
 
 @dataclass(frozen=True)
@@ -133,8 +102,7 @@ def number(kind: str, columns: Sequence[Column], idle: Sequence[pa.Array | None]
     used = [column.used() for column in columns]
     parts = [column.values.filter(flags) for column, flags in zip(columns, used, strict=True)]
     text = pa.concat_arrays(parts + [ids.cast(pa.large_string()) for ids in idle if ids is not None])
-    order = pc.sort_indices(text).to_numpy()
-    order = order[np.argsort(pc.binary_length(text).to_numpy()[order], kind="stable")]
+    order = order_of(text)
     text = text.take(order)
     first = np.ones(len(text), dtype=bool)
     first[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)

@@ -1,12 +1,15 @@
-"""CSV and TSV, parsed by Arrow a block at a time. Only the wanted columns are kept."""
+"""CSV and TSV, parsed by Arrow a block at a time. Meanwhile a thread for each wanted column encodes it."""
 
 import csv
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from fastgcl.data.dictionary import Dictionary
 from fastgcl.data.log import Column
 from fastgcl.data.notes import Note
 from fastgcl.data.options import Options
@@ -24,10 +27,12 @@ def read_delimited(
     wanted = layout.wanted(options)
     names = [str(column) for column in range(max(width, max(wanted.values()) + 1))]
     ragged = _Ragged(file.name, separator, layout)
-    chunks: dict[str, list[pa.Array]] = {role: [] for role in wanted}
+    dictionaries = {role: Dictionary() for role in wanted}
+    codes: dict[str, list[Future[np.ndarray]]] = {role: [] for role in wanted}
     count, broken, last = 0, [np.zeros(0, np.int64)], ""
     try:
-        with file.stream() as stream:
+        with file.stream() as stream, ExitStack() as stack:
+            threads = {role: stack.enter_context(ThreadPoolExecutor(1)) for role in wanted}
             for batch in arrow_csv.open_csv(
                 stream,
                 # Arrow numbers the ragged rows only when it reads on one thread.
@@ -47,7 +52,7 @@ def read_delimited(
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 for role, column in wanted.items():
-                    chunks[role].append(batch.column(column))
+                    codes[role].append(threads[role].submit(dictionaries[role].encode, batch.column(column)))
                 for cells in batch.columns[layout.width :]:
                     if (at := pc.index(pc.equal(pc.utf8_trim_whitespace(cells), ""), False).as_py()) >= 0:
                         raise ValueError(ragged.surplus(ragged.numbers(start, count + at + 1)[-1], cells[at].as_py()))
@@ -65,8 +70,9 @@ def read_delimited(
         raise ValueError(_open_quote(file.name, rows[count - 1]))
     columns = {}
     for role, column in wanted.items():
-        chunks[role].append(pa.array([cells[column] for cells in ragged.cells], pa.string()))
-        columns[role] = Column.of_text(chunks[role])
+        late = dictionaries[role].encode(pa.array([cells[column] for cells in ragged.cells], pa.string()))
+        parts = [part.result() for part in codes.pop(role)]
+        columns[role] = Column(dictionaries.pop(role).values(), np.concatenate([*parts, late]))
     spanning = rows[np.unique(np.concatenate(broken))]
     for ids in (columns["user"], columns["item"]) if len(spanning) else ():
         if (flags := ids.where(pc.match_substring_regex(ids.values, r"\S\s*[\r\n]\s*\S"))).any():
@@ -113,7 +119,8 @@ class _Ragged:
     def numbers(self, start: int, count: int) -> np.ndarray:
         """The numbers in the file of the first ``count`` rows that are not ragged."""
         rows = np.arange(start + 1, start + 1 + count + len(self.rows), dtype=np.int32)
-        return np.delete(rows, [row - start - 1 for row in self.rows if row <= rows[-1]])[:count]
+        ragged = [row - start - 1 for row in self.rows if row <= rows[-1]]
+        return np.delete(rows, ragged)[:count] if ragged else rows[:count]
 
 
 def _with_line_breaks(cells: pa.Array) -> np.ndarray:

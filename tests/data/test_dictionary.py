@@ -1,0 +1,43 @@
+import random
+
+import pyarrow as pa
+import pytest
+
+from fastgcl.data.dictionary import Dictionary, order_of
+
+
+def texts(seed, count):
+    """Many repeats and long shared beginnings, with empty text, NUL and bytes above 127."""
+    draw = random.Random(seed)
+    starts = ["", "u", "user-000", "user-0000000000-", "é" * 9]
+    return [draw.choice(starts) + "".join(draw.choices("01\0é", k=draw.randrange(9))) for _ in range(count)]
+
+
+@pytest.mark.parametrize("count", [0, 1, 127, 129, 30_000])
+def test_codes_follow_first_appearance_across_slices(count):
+    cells, dictionary = texts(count, count), Dictionary()
+    array = pa.array(cells, pa.string())
+    codes = [code for at in range(0, count + 1, 1000) for code in dictionary.encode(array[at : at + 1000])]
+    values = dictionary.values().to_pylist()
+    assert values == list(dict.fromkeys(cells))
+    assert [values[code] for code in codes] == cells
+
+
+def test_ids_whose_hashes_collide_stay_apart():
+    # 300,000 ids hold about ten pairs with the same 32-bit hash.
+    cells, dictionary = pa.array(range(300_000)).cast(pa.string()), Dictionary()
+    for _ in range(2):
+        assert dictionary.encode(cells).tolist() == list(range(len(cells)))
+
+
+def test_a_column_of_empty_cells_has_one_value():
+    dictionary = Dictionary()
+    assert dictionary.encode(pa.array(["", ""])).tolist() == [0, 0]
+    assert dictionary.values().to_pylist() == [""]
+
+
+@pytest.mark.parametrize("count", [0, 1, 50, 30_000])
+def test_order_is_by_length_and_then_by_bytes(count):
+    ids = pa.array(["skipped", *texts(count, count)], pa.large_string())[1:]
+    wanted = sorted(ids.to_pylist(), key=lambda one: (len(one.encode()), one.encode()))
+    assert ids.take(order_of(ids)).to_pylist() == wanted
