@@ -12,8 +12,7 @@ def empty(shape: tuple[int, int]) -> Graph:
 
 def of(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Graph:
     """As ``Graph.from_pairs``, for positions known to be in range. One sort is far quicker on shuffled rows."""
-    packed = rows.astype(np.int64)
-    packed <<= 32
+    packed = np.left_shift(rows, 32, dtype=np.int64)
     packed |= columns
     packed.sort()
     first = np.ones(len(packed), dtype=bool)

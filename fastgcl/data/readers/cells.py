@@ -117,8 +117,8 @@ def _sift_ratings(sieve: _Sieve, options: Options, schema: Schema) -> None:
         way_out = "" if schema.social else "; give --rating-col another column, or 'none'"
         raise ValueError(f"{place}, but a {word} must be a number{way_out}")
     if options.min_rating is None:
-        sieve.skip(f"rows with a {word} of 0 or less", (ratings <= 0)[column.codes])
-        sieve.note(f"rows with no {word}, kept", missing[column.codes])
+        sieve.skip(f"rows with a {word} of 0 or less", column.where(pa.array(ratings <= 0)))
+        sieve.note(f"rows with no {word}, kept", column.where(pa.array(missing)))
     else:
         sieve.skip(f"rows with a {word} below {options.min_rating:g}", (ratings < options.min_rating)[column.codes])
         sieve.skip(f"rows with no {word}", missing[column.codes])

@@ -64,7 +64,9 @@ def read_delimited(
             ragged.fault = f"{file.name} has a row of over 4 MB after row {start + count}; is a quote left open?"
         raise ValueError(ragged.fault) if ragged.fault else error from None
 
-    rows = np.concatenate([ragged.numbers(start, count), np.array(ragged.rows, np.int32)])
+    rows = ragged.numbers(start, count)
+    if ragged.rows:
+        rows = np.append(rows, np.array(ragged.rows, np.int32))
     # Arrow lets the end of the file close a quote, and the rest of the file is then one cell.
     if len(last.splitlines()) > 1 and _ends_inside(file, last):
         raise ValueError(_open_quote(file.name, rows[count - 1]))

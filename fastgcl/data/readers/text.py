@@ -92,8 +92,7 @@ def _read(file: TextFile, options: Options, schema: Schema, like: Log | None) ->
             doubts.check_not_lists(file.name, sample, separator)
         width = Counter(map(len, sample)).most_common(1)[0][0] if sample else 0
         layout = _layout(file.name, header, width, sample, options, schema)
-        ids = [row[at] for row in sample for at in (layout.roles["user"], layout.roles["item"]) if at < len(row)]
-        file.check_size(1, sum(map(len, ids)) / max(len(sample), 1))
+        file.check_size(1, 0)
         cells, ragged = read_delimited(file, separator, start, width, layout, options)
         notes = notes.plus(*ragged)
     cells, padded = trimmed(cells)
