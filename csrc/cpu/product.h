@@ -20,18 +20,19 @@ constexpr int kRowsAhead = 2;
 constexpr int kMostVectors = 8;
 // A result this large would not stay in the cache, and would push the operand out of it.
 constexpr int64_t kLeastStreamedBytes = 8 << 20;
-static_assert(kEdgesAhead <= kPadding);
+static_assert(2 * kEdgesAhead <= kPadding);
 
 // Sums `Vectors` vectors of columns, of which the last has `last` lanes, over edges [begin, end).
 template <typename T, int Vectors, bool Ragged>
 void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* values, int64_t begin, int64_t end,
                  int64_t last, float* out) {
   constexpr int kBytes = Vectors * kLanes * sizeof(T);
+  constexpr int kAhead = kBytes > 128 ? kEdgesAhead : 2 * kEdgesAhead;  // short rows go by faster
   // One load of bfloat16 serves two vectors, as its even and its odd columns, which needs no shuffle until the end.
   constexpr int kPaired = sizeof(T) == 2 ? (Vectors - Ragged) / 2 * 2 : 0;
   Vec total[Vectors] = {};
   for (int64_t edge = begin; edge < end; ++edge) {
-    const char* ahead = reinterpret_cast<const char*>(x + indices[edge + kEdgesAhead] * d);
+    const char* ahead = reinterpret_cast<const char*>(x + indices[edge + kAhead] * d);
 #pragma GCC unroll 16
     for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += kBytes > 128 ? kPrefetchBytes : 64) {
       __builtin_prefetch(ahead + at);
