@@ -188,7 +188,7 @@ def step(name: str, load: Workload) -> Case:
     draws = [Draws.of(model, batch) for batch in load.some_batches]
     rivals = {OURS: stepping(Stepper(model, Adam(model.parameters()), load.batches).step, load.some_batches)}
     rivals |= {label: stepping(kind(model).step, draws) for label, kind in kinds.items()}
-    return Case(rivals, floor=_floor(name, load, model, draws[0]), rounds=3)
+    return Case(rivals, floor=_floor(name, load, model, draws[0]))
 
 
 def stepping(step: Callable[[Any], object], inputs: list[Any]) -> Run:
