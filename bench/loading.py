@@ -51,7 +51,7 @@ def measure(reader: str, path: Path, rows: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=15_000_000, help="of the larger log; the smaller has a tenth")
-    parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
+    parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
     parser.add_argument("--folder", type=Path, help="keep the logs here, and use them again")
     args = parser.parse_args()
     ours = []
