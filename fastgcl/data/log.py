@@ -45,9 +45,9 @@ class Column:
     def at(self, row: int) -> str:
         return self.values[self.codes[row]].as_py()
 
-    def where(self, flags: pa.Array) -> np.ndarray:
+    def where(self, flags: pa.Array | np.ndarray) -> np.ndarray:
         """Spread one flag a value over the rows: bool ``[rows]``."""
-        per_value = flags.to_numpy(zero_copy_only=False)
+        per_value = np.asarray(flags)
         return per_value[self.codes] if per_value.any() else np.zeros(len(self.codes), dtype=bool)
 
     def equals(self, text: str) -> np.ndarray:

@@ -29,7 +29,7 @@ class Cells:
     def first_with(self, role: str, flags: np.ndarray, among: np.ndarray) -> str | None:
         """Word the first of the rows ``among`` whose value is flagged, if there is one."""
         column = self.columns[role]
-        found = np.flatnonzero(flags[column.codes] & among if flags.any() else [])
+        found = np.flatnonzero(column.where(flags) & among)
         if not len(found):
             return None
         title = self.layout.title(self.layout.roles[role])
@@ -117,11 +117,11 @@ def _sift_ratings(sieve: _Sieve, options: Options, schema: Schema) -> None:
         way_out = "" if schema.social else "; give --rating-col another column, or 'none'"
         raise ValueError(f"{place}, but a {word} must be a number{way_out}")
     if options.min_rating is None:
-        sieve.skip(f"rows with a {word} of 0 or less", column.where(pa.array(ratings <= 0)))
-        sieve.note(f"rows with no {word}, kept", column.where(pa.array(missing)))
+        sieve.skip(f"rows with a {word} of 0 or less", column.where(ratings <= 0))
+        sieve.note(f"rows with no {word}, kept", column.where(missing))
     else:
-        sieve.skip(f"rows with a {word} below {options.min_rating:g}", (ratings < options.min_rating)[column.codes])
-        sieve.skip(f"rows with no {word}", missing[column.codes])
+        sieve.skip(f"rows with a {word} below {options.min_rating:g}", column.where(ratings < options.min_rating))
+        sieve.skip(f"rows with no {word}", column.where(missing))
 
 
 def _times(sieve: _Sieve, options: Options) -> np.ndarray:
