@@ -65,7 +65,7 @@ class Lines:
             if getattr(options, f"{role}_col") not in (None, "none"):
                 raise ValueError(f"--{role}-col is given, but {self.name} holds lists, which have no columns")
         owners = self.column(0)
-        items = Column.of(pa.chunked_array([pc.list_slice(block, 1).flatten() for block in self.blocks]))
+        items = Column.of_text(pc.list_slice(block, 1).flatten() for block in self.blocks)
         columns = {"user": Column(owners.values, np.repeat(owners.codes, self.widths - 1)), "item": items}
         layout = Layout({"user": 0, "item": 1}, None, 2)
         cells, padded = trimmed(Cells(self.name, layout, columns, np.repeat(self.rows, self.widths - 1)))
