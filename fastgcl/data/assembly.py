@@ -27,11 +27,10 @@ def assemble(name: str, logs: Mapping[str, Log], options: Options = _DEFAULTS) -
         raise ValueError(f"{name} is already split into {', '.join(own)}; leave out --split, or give one file")
 
     people = [log.users for log in own.values()] + ([] if trust is None else [trust.users, trust.items])
-    things, idle = [log.items for log in own.values()], [log.idle_users for log in logs.values()]
-    with ThreadPoolExecutor(2) as pool:
-        (user_ids, users), (item_ids, items) = pool.map(
-            number, ("user", "item"), (people, things), (idle, [log.idle_items for log in own.values()])
-        )
+    with ThreadPoolExecutor(1) as pool:
+        numbering = pool.submit(number, "user", people, [log.idle_users for log in logs.values()])
+        item_ids, items = number("item", [log.items for log in own.values()], [log.idle_items for log in own.values()])
+        user_ids, users = numbering.result()
     shape = len(user_ids), len(item_ids)
     limits.check_counts(sum(shape), sum(map(len, own.values())))
 
