@@ -12,7 +12,7 @@ else()
   target_compile_options(cpu_options INTERFACE -Wno-unknown-pragmas -Wno-unused-parameter -Wno-unused-variable)
 endif()
 
-pybind11_add_module(_cpu NO_EXTRAS bindings.cpp ids.cpp scalar.cpp)
+pybind11_add_module(_cpu NO_EXTRAS bindings.cpp ids.cpp pairs.cpp scalar.cpp)
 target_link_libraries(_cpu PRIVATE cpu_options)
 set_source_files_properties(bindings.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

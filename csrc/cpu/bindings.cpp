@@ -8,6 +8,7 @@
 
 #include "ids.h"
 #include "kernels.h"
+#include "pairs.h"
 
 namespace py = pybind11;
 
@@ -99,7 +100,17 @@ PYBIND11_MODULE(_cpu, m) {
         return py::make_tuple(py::bytes(reinterpret_cast<const char*>(d.offsets.data()), 8 * d.offsets.size()),
                               py::bytes(d.text.data(), d.text.size()));
       });
-  m.def("order_ids", [](A offsets, A text, I count, A order) { order_ids(offsets, text, count, order); }, unlocked);
+  m.def(
+      "order_ids",
+      [](A offsets, A text, I count, A order, int threads) { order_ids(offsets, text, count, order, threads); },
+      unlocked);
+  py::class_<Pairs>(m, "Pairs").def(py::init<A, A, I, I, I>());
+  m.def(
+      "compress_pairs",
+      [](const Pairs& pairs, A indptr, A indices, A scratch, int threads) {
+        compress_pairs(pairs, indptr, indices, scratch, threads);
+      },
+      unlocked);
 
   m.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
   m.def(

@@ -1,97 +1,149 @@
 #include "ids.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
 #include <limits>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
 namespace fastgcl {
 
-// A look-up misses the cache three times: at the slot, the offset and the text. A group takes each miss together,
-// on a guess that needs no branch and is nearly always right.
-void Dictionary::encode(const int32_t* ends, const char* cells, int64_t count, int32_t* codes) {
-  constexpr int64_t kGroup = 128;
-  for (int64_t first = 0; first < count; first += kGroup, ends += kGroup, codes += kGroup) {
-    const int64_t size = std::min(kGroup, count - first);
-    const auto cell = [&](int64_t i) { return std::string_view(cells + ends[i], ends[i + 1] - ends[i]); };
-    if (2 * (offsets.size() + kGroup) > slots_.size()) grow();
-    uint32_t hashes[kGroup];
-    for (int64_t i = 0; i < size; ++i) {
-      hashes[i] = static_cast<uint32_t>(std::hash<std::string_view>{}(cell(i)));
-      __builtin_prefetch(&slot(hashes[i]));
-      __builtin_prefetch(&slot(hashes[i] + 3));
-    }
-    for (int64_t i = 0; i < size; ++i) {
-      int32_t guess = 0;
-      for (uint32_t step = 0; step < 4; ++step) {
-        const Slot near = slot(hashes[i] + step);
-        guess = std::max(guess, near.code & -(near.hash == hashes[i]));
+// A text's first bytes, padded with zeros. Memory may be read up to `limit`.
+template <int Words>
+static inline void copy_start(std::string_view cell, const char* limit, uint64_t (&to)[Words]) {
+  static constexpr auto kOnesThenZeros = [] {
+    std::array<char, 2 * sizeof to> bytes{};
+    std::fill_n(bytes.begin(), sizeof to, -1);
+    return bytes;
+  }();
+  if (limit - cell.data() < 8 * Words) {
+    std::ranges::fill(to, 0);
+    cell.copy(reinterpret_cast<char*>(to), sizeof to);
+    return;
+  }
+  // Copies of a fixed size need no branch on the length.
+  const char* masks = kOnesThenZeros.data() + sizeof to - std::min(cell.size(), sizeof to);
+  for (int w = 0; w < Words; ++w) {
+    uint64_t word, mask;
+    std::memcpy(&word, cell.data() + 8 * w, 8);
+    std::memcpy(&mask, masks + 8 * w, 8);
+    to[w] = word & mask;
+  }
+}
+
+static inline uint64_t stir(uint64_t word) {
+  const __uint128_t product = static_cast<__uint128_t>(word) * 0x9e3779b97f4a7c15u;
+  return static_cast<uint64_t>(product ^ product >> 64);
+}
+
+// Calls visit(i, code) for each of up to kGroup cells, whose cache misses are taken together. For a new text the code
+// is -1, and `visit` returns the one that it shall have.
+template <int Words, typename Offset, typename Visit>
+void Dictionary::look_up(const Offset* ends, const char* cells, int64_t count, Visit visit) {
+  if constexpr (Words > 1) {
+    if (words_ < Words) return look_up<Words - 1>(ends, cells, count, visit);
+  }
+  const auto cell = [=](int64_t i) { return std::string_view(cells + ends[i], ends[i + 1] - ends[i]); };
+  const auto cut = [=](int64_t i) { return Words == kMostWords && cell(i).size() > 8 * Words; };
+  const auto slot = [first = slots_.data(), mask = capacity_ - 1](uint64_t at) {
+    return first + (at & mask) * (1 + Words);
+  };
+  const char* limit = cells + ends[count];
+  uint64_t keys[kGroup][Words], hashes[kGroup];
+  for (int64_t i = 0; i < count; ++i) {
+    copy_start(cell(i), limit, keys[i]);
+    uint64_t hash = cut(i) ? std::hash<std::string_view>{}(cell(i)) : 0;
+    for (const uint64_t word : keys[i]) hash = stir(hash + word);
+    hashes[i] = hash = stir(hash + cell(i).size());
+    __builtin_prefetch(slot(hash));
+    __builtin_prefetch(slot(hash + 1) + Words);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t length = cell(i).size();
+    for (uint64_t at = hashes[i];; ++at) {
+      uint64_t *found = slot(at), differs = found[0] >> 32 ^ length;
+      const int32_t code = static_cast<uint32_t>(found[0]) - 1;
+      if (code < 0) {
+        found[0] = length << 32 | (visit(i, code) + 1);
+        std::ranges::copy(keys[i], found + 1);
+        break;
       }
-      __builtin_prefetch(&offsets[codes[i] = guess]);
-    }
-    for (int64_t i = 0; i < size; ++i) {
-      __builtin_prefetch(text.data() + offsets[codes[i]]);
-      __builtin_prefetch(text.data() + offsets[codes[i]] + cell(i).size());
-    }
-    for (int64_t i = 0; i < size; ++i) {
-      if (codes[i] == 0 || cell(i) != text_of(codes[i])) codes[i] = code_of(cell(i), hashes[i]);
+      for (int w = 0; w < Words; ++w) differs |= found[1 + w] ^ keys[i][w];
+      if (differs || (cut(i) && cell(i) != std::string_view(&text[offsets[code]], length))) continue;
+      visit(i, code);
+      break;
     }
   }
 }
 
-int32_t Dictionary::code_of(std::string_view cell, uint32_t hash) {
-  uint32_t at = hash;
-  for (; slot(at).code >= 0; ++at) {
-    if (slot(at).hash == hash && cell == text_of(slot(at).code)) return slot(at).code;
+void Dictionary::encode(const int32_t* ends, const char* cells, int64_t count, int32_t* codes) {
+  if (std::ssize(offsets) + count > std::numeric_limits<int32_t>::max())
+    throw std::length_error("there are over 2^31 ids");
+  int32_t longest = 0;
+  for (int64_t i = 0; i < count; ++i) longest = std::max(longest, ends[i + 1] - ends[i]);
+  const int64_t words = std::clamp<int64_t>((longest + int64_t{7}) / 8, words_, kMostWords);
+  for (; count > 0; count -= kGroup, ends += kGroup, codes += kGroup) {
+    const int64_t capacity = std::bit_ceil(2 * (offsets.size() + kGroup));
+    if (capacity > capacity_ || words > words_) rebuild(capacity, words);
+    look_up(ends, cells, std::min(kGroup, count), [&](int64_t i, int32_t code) {
+      if (code < 0) {
+        code = offsets.size() - 1;
+        text.append(cells + ends[i], cells + ends[i + 1]);
+        offsets.push_back(text.size());
+      }
+      return codes[i] = code;
+    });
   }
-  if (offsets.size() > std::numeric_limits<int32_t>::max()) throw std::length_error("there are over 2^31 ids");
-  slot(at) = {hash, static_cast<int32_t>(offsets.size() - 1)};
-  text.append(cell);
-  offsets.push_back(text.size());
-  return slot(at).code;
 }
 
-void Dictionary::grow() {
-  for (const Slot& old : std::exchange(slots_, Large<Slot>(2 * slots_.size()))) {
-    if (old.code < 0) continue;
-    uint32_t at = old.hash;
-    while (slot(at).code >= 0) ++at;
-    slot(at) = old;
+void Dictionary::rebuild(int64_t capacity, int64_t words) {
+  slots_ = Large<uint64_t>();  // the old table goes before the new one comes
+  slots_.resize(capacity * (1 + words));
+  capacity_ = capacity, words_ = words;
+  for (int64_t first = 0, count = std::ssize(offsets) - 1; first < count; first += kGroup) {
+    look_up(&offsets[first], text.data(), std::min(kGroup, count - first),
+            [=](int64_t i, int32_t) { return first + i; });
   }
 }
 
-// Sorts by length, then each run of ties by its next eight bytes, so that no comparison reads the text.
-void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t* order) {
+// Sorts by length, then each run of ties by its next eight bytes, so that no comparison reads the text. Threads take
+// the runs of a round in turn.
+void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t* order, int threads) {
   struct Entry {
     uint64_t key;
     int64_t id;
   };
-  struct Run {
-    Entry *first, *last;
-    int64_t sorted_bytes;
+  using Run = std::span<Entry>;
+  const auto length = [&](int64_t id) { return offsets[id + 1] - offsets[id]; };
+  const auto sort = [](Run run) {
+    if (!std::ranges::is_sorted(run, {}, &Entry::key)) std::ranges::sort(run, {}, &Entry::key);
   };
   Large<Entry> entries(count);
-  std::vector<Run> ties;
-  const auto length = [&](int64_t id) { return offsets[id + 1] - offsets[id]; };
-  const auto sort = [&](Entry* first, Entry* last, int64_t sorted_bytes) {
-    if (!std::ranges::is_sorted(first, last, {}, &Entry::key)) std::ranges::sort(first, last, {}, &Entry::key);
-    for (Entry* end; first < last; first = end) {
-      end = std::find_if(first, last, [&](const Entry& e) { return e.key != first->key; });
-      if (end - first > 1 && sorted_bytes < length(first->id)) ties.push_back({first, end, sorted_bytes});
-    }
-  };
   for (int64_t id = 0; id < count; ++id) entries[id] = {static_cast<uint64_t>(length(id)), id};
-  sort(entries.data(), entries.data() + count, 0);
-  while (!ties.empty()) {
-    const auto [first, last, done] = ties.back();
-    ties.pop_back();
-    const int64_t end = std::min(done + 8, length(first->id));
-    for (Entry* e = first; e < last; ++e) {
-      uint64_t key = 0;
-      for (int64_t at = done; at < end; ++at) key = key << 8 | static_cast<uint8_t>(text[offsets[e->id] + at]);
-      e->key = key;
+  sort(entries);
+  std::vector<Run> runs{entries};
+  for (int64_t done = 0; !runs.empty(); done += 8) {
+    for (const Run run : std::exchange(runs, {})) {
+      for (auto first = run.begin(), end = first; first < run.end(); first = end) {
+        end = std::find_if(first, run.end(), [&](const Entry& e) { return e.key != first->key; });
+        if (end - first > 1 && done < length(first->id)) runs.emplace_back(first, end);
+      }
     }
-    sort(first, last, end);
+#pragma omp parallel for num_threads(threads) schedule(guided) if (count > 1 << 14 && runs.size() > 1)
+    for (const Run run : runs) {
+      const int64_t end = std::min(done + 8, length(run[0].id));
+      for (size_t i = 0; i < run.size(); ++i) {
+        if (i + 16 < run.size()) __builtin_prefetch(offsets + run[i + 16].id);
+        if (i + 8 < run.size()) __builtin_prefetch(text + offsets[run[i + 8].id] + done);
+        uint64_t key = 0;
+        for (int64_t at = done; at < end; ++at) key = key << 8 | static_cast<uint8_t>(text[offsets[run[i].id] + at]);
+        run[i].key = key;
+      }
+      sort(run);
+    }
   }
   for (int64_t i = 0; i < count; ++i) order[i] = entries[i].id;
 }

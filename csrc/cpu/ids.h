@@ -46,20 +46,19 @@ class Dictionary {
   Large<int64_t> offsets{0};
 
  private:
-  struct Slot {
-    uint32_t hash = 0;
-    int32_t code = -1;
-  };
+  static constexpr int64_t kGroup = 128, kMostWords = 7;
 
-  Slot& slot(uint32_t at) { return slots_[at & (slots_.size() - 1)]; }
-  std::string_view text_of(int32_t code) const { return {&text[offsets[code]], &text[offsets[code + 1]]}; }
-  int32_t code_of(std::string_view cell, uint32_t hash);
-  void grow();
+  template <int Words = kMostWords, typename Offset, typename Visit>
+  void look_up(const Offset* ends, const char* cells, int64_t count, Visit visit);
+  void rebuild(int64_t capacity, int64_t words);
 
-  Large<Slot> slots_ = Large<Slot>(1024);
+  // A slot is one word for a text's length and its code + 1, and `words_` for its first bytes. They grow to hold the
+  // longest text, so a look-up misses the cache only once.
+  Large<uint64_t> slots_;
+  int64_t capacity_ = 0, words_ = 1;
 };
 
 // Writes the positions of `count` texts, shorter ones first and then by their bytes.
-void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t* order);
+void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t* order, int threads);
 
 }  // namespace fastgcl

@@ -28,7 +28,7 @@ def order_of(ids: pa.Array) -> np.ndarray:
     """The positions of text with no nulls, shorter first and then by its bytes: int64 ``[ids]``."""
     ids, order = ids.cast(pa.large_string()), np.empty(len(ids), np.int64)
     if len(ids):
-        native.module.order_ids(*_addresses(ids, 8), len(ids), order.ctypes.data)
+        native.module.order_ids(*_addresses(ids, 8), len(ids), order.ctypes.data, native.threads())
     return order
 
 

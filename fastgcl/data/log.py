@@ -112,6 +112,6 @@ def number(kind: str, columns: Sequence[Column], idle: Sequence[pa.Array | None]
     for column, flags, part in zip(columns, used, parts, strict=True):
         of_value = np.zeros(len(flags), dtype=np.int32)
         of_value[flags] = positions[start : start + len(part)]
-        numbered.append(of_value[column.codes])
+        numbered.append(pa.array(of_value).take(column.codes).to_numpy())  # NumPy takes five times as long
         start += len(part)
     return IdMap.of_distinct(text.filter(first), kind), numbered

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fastgcl.backends.cpu import native
 from fastgcl.graph import Graph
 
 
@@ -11,15 +12,15 @@ def empty(shape: tuple[int, int]) -> Graph:
 
 
 def of(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Graph:
-    """As ``Graph.from_pairs``, for positions known to be in range. One sort is far quicker on shuffled rows."""
-    packed = np.left_shift(rows, 32, dtype=np.int64)
-    packed |= columns
-    packed.sort()
-    first = np.ones(len(packed), dtype=bool)
-    first[1:] = packed[1:] != packed[:-1]
-    packed = packed if first.all() else packed[first]
-    indptr = np.searchsorted(packed, np.arange(shape[0] + 1, dtype=np.int64) << 32)
-    return Graph(torch.from_numpy(indptr), torch.from_numpy(packed.astype(np.int32)), None, shape)
+    """As ``Graph.from_pairs``, for positions known to be in range. It is far quicker on shuffled rows."""
+    rows, columns = (np.ascontiguousarray(side, np.int32) for side in (rows, columns))
+    indptr = np.zeros(shape[0] + 1, np.int64)
+    indices, scratch = np.empty(len(rows), np.int32), np.empty(len(rows), np.uint64)
+    given = native.module.Pairs(rows.ctypes.data, columns.ctypes.data, len(rows), *shape)
+    native.module.compress_pairs(given, indptr.ctypes.data, indices.ctypes.data, scratch.ctypes.data, native.threads())
+    if indptr[-1] < len(indices):
+        indices = indices[: indptr[-1]].copy()
+    return Graph(torch.from_numpy(indptr), torch.from_numpy(indices), None, shape)
 
 
 def keys(graph: Graph) -> np.ndarray:

@@ -23,11 +23,20 @@ def test_codes_follow_first_appearance_across_slices(count):
     assert [values[code] for code in codes] == cells
 
 
-def test_ids_whose_hashes_collide_stay_apart():
-    # 300,000 ids hold about ten pairs with the same 32-bit hash.
-    cells, dictionary = pa.array(range(300_000)).cast(pa.string()), Dictionary()
+@pytest.mark.parametrize("shared", [0, 5, 53, 56, 200])
+def test_ids_that_differ_only_at_the_end_stay_apart(shared):
+    cells, dictionary = pa.array(["x" * shared + str(number) for number in range(20_000)]), Dictionary()
     for _ in range(2):
         assert dictionary.encode(cells).tolist() == list(range(len(cells)))
+
+
+def test_codes_last_when_longer_ids_follow():
+    cells, dictionary = [], Dictionary()
+    for length in range(70):
+        cells += ["a" * length + end for end in ("b", "c\0", "")]
+        codes = dictionary.encode(pa.array(cells))
+        assert dictionary.values().take(codes).to_pylist() == cells
+        assert len(dictionary.values()) == len(set(cells))
 
 
 def test_a_column_of_empty_cells_has_one_value():

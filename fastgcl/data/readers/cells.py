@@ -47,8 +47,9 @@ class _Sieve:
         self.notes = self.notes.plus(Note(self.cells.name, cause, len(rows), rows))
 
     def skip(self, cause: str, flags: np.ndarray) -> None:
-        self.note(f"{cause}, skipped", flags)
-        self.keep &= ~flags
+        if flags.any():
+            self.note(f"{cause}, skipped", flags)
+            self.keep &= ~flags
 
 
 def to_log(cells: Cells, format: str, options: Options, schema: Schema) -> Log:

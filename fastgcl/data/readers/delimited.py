@@ -1,8 +1,7 @@
-"""CSV and TSV, parsed by Arrow a block at a time. Meanwhile a thread for each wanted column encodes it."""
+"""CSV and TSV, parsed by Arrow a block at a time. Meanwhile a second thread encodes the wanted columns."""
 
 import csv
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +30,8 @@ def read_delimited(
     codes: dict[str, list[Future[np.ndarray]]] = {role: [] for role in wanted}
     count, broken, last = 0, [np.zeros(0, np.int64)], ""
     try:
-        with file.stream() as stream, ExitStack() as stack:
-            threads = {role: stack.enter_context(ThreadPoolExecutor(1)) for role in wanted}
+        # One encoder keeps up with the parser, and more would take its core from it.
+        with file.stream() as stream, ThreadPoolExecutor(1) as encoder:
             for batch in arrow_csv.open_csv(
                 stream,
                 # Arrow numbers the ragged rows only when it reads on one thread.
@@ -52,7 +51,7 @@ def read_delimited(
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 for role, column in wanted.items():
-                    codes[role].append(threads[role].submit(dictionaries[role].encode, batch.column(column)))
+                    codes[role].append(encoder.submit(dictionaries[role].encode, batch.column(column)))
                 for cells in batch.columns[layout.width :]:
                     if (at := pc.index(pc.equal(pc.utf8_trim_whitespace(cells), ""), False).as_py()) >= 0:
                         raise ValueError(ragged.surplus(ragged.numbers(start, count + at + 1)[-1], cells[at].as_py()))
@@ -127,8 +126,7 @@ class _Ragged:
 
 def _with_line_breaks(cells: pa.Array) -> np.ndarray:
     """The positions of the cells that span lines. One scan of the bytes settles the usual case of none."""
-    text = cells.buffers()[2].to_pybytes()
-    if b"\n" not in text and b"\r" not in text:
+    if np.frombuffer(cells.buffers()[2], np.uint8).min(initial=255) > ord("\r"):
         return np.zeros(0, np.int64)
     return np.flatnonzero(pc.match_substring_regex(cells, r"[\r\n]").to_numpy(zero_copy_only=False))
 
