@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 
-def write_log(path: Path, rows: int) -> None:
-    """Shuffled rows with a rating and a time. There are 7.5 rows a user and 30 an item."""
+def write_log(path: Path, rows: int, ids_only: bool) -> None:
+    """Shuffled rows with a rating and a time, or with neither. There are 7.5 rows a user and 30 an item."""
     from fastgcl import Dataset
 
     data = Dataset.generate(rows * 2 // 15, rows // 30, rows)
@@ -28,8 +28,9 @@ def write_log(path: Path, rows: int) -> None:
     for kind, side, count in zip(("user", "item"), data.train.pairs(), data.train.shape, strict=True):
         numbers = pa.array(10**8 + random.permutation(count) * 37).cast(pa.string())
         columns[f"{kind}_id"] = pc.binary_join_element_wise(kind, numbers, "-").take(side.numpy()[order])
-    columns["rating"] = random.integers(1, 6, rows)
-    columns["timestamp"] = random.integers(1_600_000_000, 1_700_000_000, rows)
+    if not ids_only:
+        columns["rating"] = random.integers(1, 6, rows)
+        columns["timestamp"] = random.integers(1_600_000_000, 1_700_000_000, rows)
     partial = path.with_suffix(".part")
     pyarrow.csv.write_csv(pa.table(columns), partial, pyarrow.csv.WriteOptions(quoting_style="none"))
     partial.replace(path)
@@ -53,15 +54,16 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=15_000_000, help="of the larger log; the smaller has a tenth")
     parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
     parser.add_argument("--folder", type=Path, help="keep the logs here, and use them again")
+    parser.add_argument("--ids-only", action="store_true", help="leave out the rating and the time")
     args = parser.parse_args()
     ours = []
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         print(f"{'rows':>12}{'fastgcl s':>11}{'GB':>6}{'pandas s':>10}{'GB':>6}{'ratio':>7}")
         for rows in (args.rows // 10, args.rows):
-            path = (args.folder or Path(scratch)) / f"log-{rows}.csv"
+            path = (args.folder or Path(scratch)) / f"{'ids' if args.ids_only else 'log'}-{rows}.csv"
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                pool.submit(write_log, path, rows).result()
+                pool.submit(write_log, path, rows, args.ids_only).result()
             runs = [pool.submit(measure, reader, path, rows) for reader in ("fastgcl", "pandas") * args.repeats]
             (own, own_peak), (rival, rival_peak) = (min(run.result() for run in runs[side::2]) for side in (0, 1))
             print(f"{rows:>12,}{own:>11.2f}{own_peak:>6.2f}{rival:>10.2f}{rival_peak:>6.2f}{own / rival:>7.2f}")

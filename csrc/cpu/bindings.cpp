@@ -101,8 +101,10 @@ PYBIND11_MODULE(_cpu, m) {
                               py::bytes(d.text.data(), d.text.size()));
       });
   m.def(
-      "order_ids",
-      [](A offsets, A text, I count, A order, int threads) { order_ids(offsets, text, count, order, threads); },
+      "rank_ids",
+      [](A offsets, A text, I count, A ranks, A holders, int threads) {
+        return rank_ids(offsets, text, count, ranks, holders, threads);
+      },
       unlocked);
   py::class_<Pairs>(m, "Pairs").def(py::init<A, A, I, I, I>());
   m.def(

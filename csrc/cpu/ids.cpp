@@ -111,7 +111,8 @@ void Dictionary::rebuild(int64_t capacity, int64_t words) {
 
 // Sorts by length, then each run of ties by its next eight bytes, so that no comparison reads the text. Threads take
 // the runs of a round in turn.
-void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t* order, int threads) {
+int64_t rank_ids(const int64_t* offsets, const char* text, int64_t count, int32_t* ranks, int64_t* holders,
+                 int threads) {
   struct Entry {
     uint64_t key;
     int64_t id;
@@ -125,11 +126,17 @@ void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t*
   for (int64_t id = 0; id < count; ++id) entries[id] = {static_cast<uint64_t>(length(id)), id};
   sort(entries);
   std::vector<Run> runs{entries};
+  std::vector<bool> repeats(count);  // of the entry before
   for (int64_t done = 0; !runs.empty(); done += 8) {
     for (const Run run : std::exchange(runs, {})) {
       for (auto first = run.begin(), end = first; first < run.end(); first = end) {
         end = std::find_if(first, run.end(), [&](const Entry& e) { return e.key != first->key; });
-        if (end - first > 1 && done < length(first->id)) runs.emplace_back(first, end);
+        if (end - first == 1) continue;
+        if (done < length(first->id)) {
+          runs.emplace_back(first, end);
+        } else {
+          std::fill_n(repeats.begin() + (&first[1] - entries.data()), end - first - 1, true);
+        }
       }
     }
 #pragma omp parallel for num_threads(threads) schedule(guided) if (count > 1 << 14 && runs.size() > 1)
@@ -145,7 +152,12 @@ void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t*
       sort(run);
     }
   }
-  for (int64_t i = 0; i < count; ++i) order[i] = entries[i].id;
+  int64_t distinct = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (!repeats[i]) holders[distinct++] = entries[i].id;
+    ranks[entries[i].id] = distinct - 1;
+  }
+  return distinct;
 }
 
 }  // namespace fastgcl

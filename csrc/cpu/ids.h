@@ -58,7 +58,9 @@ class Dictionary {
   int64_t capacity_ = 0, words_ = 1;
 };
 
-// Writes the positions of `count` texts, shorter ones first and then by their bytes.
-void order_ids(const int64_t* offsets, const char* text, int64_t count, int64_t* order, int threads);
+// Orders texts, shorter ones first and then by their bytes. Writes each text's rank among the distinct ones, and for
+// each rank one text that has it. Returns the number of ranks.
+int64_t rank_ids(const int64_t* offsets, const char* text, int64_t count, int32_t* ranks, int64_t* holders,
+                 int threads);
 
 }  // namespace fastgcl

@@ -85,8 +85,9 @@ def _cold(data: Dataset) -> list[Note]:
         Note("train", "users with no train pair, kept", int(users.sum())),
         Note("train", "items with no train pair, kept", int(items.sum())),
     ]
-    for role in ("valid", "test"):
-        rows, columns = (side.numpy() for side in getattr(data, role).pairs())
-        unseen = int((users[rows] | items[columns]).sum())
-        notes.append(Note(role, "pairs of a user or item unseen in train, kept", unseen))
+    for role, graph in (("valid", data.valid), ("test", data.test)):
+        if graph.nnz:
+            rows, columns = (side.numpy() for side in graph.pairs())
+            unseen = int((users[rows] | items[columns]).sum())
+            notes.append(Note(role, "pairs of a user or item unseen in train, kept", unseen))
     return notes

@@ -24,12 +24,16 @@ class Dictionary:
         return pa.Array.from_buffers(pa.large_string(), offsets.size // 8 - 1, [None, offsets, text])
 
 
-def order_of(ids: pa.Array) -> np.ndarray:
-    """The positions of text with no nulls, shorter first and then by its bytes: int64 ``[ids]``."""
-    ids, order = ids.cast(pa.large_string()), np.empty(len(ids), np.int64)
-    if len(ids):
-        native.module.order_ids(*_addresses(ids, 8), len(ids), order.ctypes.data, native.threads())
-    return order
+def ranks_of(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Rank text with no nulls, shorter first and then by its bytes. Equal texts share a rank, and none is left out.
+
+    Returns each text's rank, int32 ``[ids]``, and for each rank the position of a text that has it.
+    """
+    ids, ranks, holders = ids.cast(pa.large_string()), np.empty(len(ids), np.int32), np.empty(len(ids), np.int64)
+    if not len(ids):
+        return ranks, holders
+    outputs = ranks.ctypes.data, holders.ctypes.data
+    return ranks, holders[: native.module.rank_ids(*_addresses(ids, 8), len(ids), *outputs, native.threads())]
 
 
 def _addresses(cells: pa.Array, offset_bytes: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgcl.data.dictionary import Dictionary, order_of
+from fastgcl.data.dictionary import Dictionary, ranks_of
 from fastgcl.data.ids import IdMap, as_text
 from fastgcl.data.notes import Note, Notes
 
@@ -21,6 +22,7 @@ class Column:
 
     values: pa.Array
     codes: np.ndarray  # int32 [rows]
+    all_used: bool = False  # it is known that some row holds each value
 
     @classmethod
     def of(cls, cells: pa.Array | pa.ChunkedArray) -> Column:
@@ -37,7 +39,7 @@ class Column:
         """As ``of``, and quicker, for chunks of text with no nulls."""
         dictionary = Dictionary()
         codes = np.concatenate([np.zeros(0, np.int32), *map(dictionary.encode, chunks)])
-        return cls(dictionary.values(), codes)
+        return cls(dictionary.values(), codes, all_used=True)
 
     def __getitem__(self, rows: Any) -> Column:
         return Column(self.values, self.codes[rows])
@@ -55,8 +57,9 @@ class Column:
 
     def used(self) -> np.ndarray:
         """Which values some row holds: bool ``[values]``."""
-        flags = np.zeros(len(self.values), dtype=bool)
-        flags[self.codes] = True
+        flags = np.full(len(self.values), self.all_used)
+        if not self.all_used:
+            flags[self.codes] = True
         return flags
 
 
@@ -100,18 +103,15 @@ def number(kind: str, columns: Sequence[Column], idle: Sequence[pa.Array | None]
     Shorter ids come first, then lower bytes. So numbers keep their order, and the order of rows does not matter.
     """
     used = [column.used() for column in columns]
-    parts = [column.values.filter(flags) for column, flags in zip(columns, used, strict=True)]
+    parts = [one.values if flags.all() else one.values.filter(flags) for one, flags in zip(columns, used, strict=True)]
     text = pa.concat_arrays(parts + [ids.cast(pa.large_string()) for ids in idle if ids is not None])
-    order = order_of(text)
-    text = text.take(order)
-    first = np.ones(len(text), dtype=bool)
-    first[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)
-    positions = np.empty(len(text), dtype=np.int32)
-    positions[order] = np.cumsum(first) - 1
-    numbered, start = [], 0
-    for column, flags, part in zip(columns, used, parts, strict=True):
-        of_value = np.zeros(len(flags), dtype=np.int32)
-        of_value[flags] = positions[start : start + len(part)]
-        numbered.append(pa.array(of_value).take(column.codes).to_numpy())  # NumPy takes five times as long
-        start += len(part)
-    return IdMap.of_distinct(text.filter(first), kind), numbered
+    positions, holders = ranks_of(text)
+    with ThreadPoolExecutor(1) as pool:
+        ids = pool.submit(lambda: IdMap.of_distinct(text.take(holders), kind))
+        numbered, start = [], 0
+        for column, flags, part in zip(columns, used, parts, strict=True):
+            of_value = np.zeros(len(flags), dtype=np.int32)
+            of_value[flags] = positions[start : start + len(part)]
+            numbered.append(pa.array(of_value).take(column.codes).to_numpy())  # NumPy takes five times as long
+            start += len(part)
+        return ids.result(), numbered

@@ -3,7 +3,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from fastgcl.data.dictionary import Dictionary, order_of
+from fastgcl.data.dictionary import Dictionary, ranks_of
 
 
 def texts(seed, count):
@@ -48,5 +48,7 @@ def test_a_column_of_empty_cells_has_one_value():
 @pytest.mark.parametrize("count", [0, 1, 50, 30_000])
 def test_order_is_by_length_and_then_by_bytes(count):
     ids = pa.array(["skipped", *texts(count, count)], pa.large_string())[1:]
-    wanted = sorted(ids.to_pylist(), key=lambda one: (len(one.encode()), one.encode()))
-    assert ids.take(order_of(ids)).to_pylist() == wanted
+    wanted = sorted(set(ids.to_pylist()), key=lambda one: (len(one.encode()), one.encode()))
+    ranks, holders = ranks_of(ids)
+    assert ids.take(holders).to_pylist() == wanted
+    assert [wanted[rank] for rank in ranks] == ids.to_pylist()

@@ -98,7 +98,7 @@ def trimmed(cells: Cells) -> tuple[Cells, Note]:
             padded |= columns[role].where(changed)
             # After a blank, the parser takes quotes for text.
             values = pc.if_else(changed, pc.replace_substring_regex(values, '^"([^"]*)"$', r"\1"), values)
-        columns[role] = Column(values, columns[role].codes)
+        columns[role] = replace(columns[role], values=values)
     note = Note(cells.name, "rows with blanks around an id, trimmed", int(padded.sum()), cells.rows[padded])
     return replace(cells, columns=columns), note
 

@@ -73,7 +73,7 @@ def read_delimited(
     for role, column in wanted.items():
         late = dictionaries[role].encode(pa.array([cells[column] for cells in ragged.cells], pa.string()))
         parts = [part.result() for part in codes.pop(role)]
-        columns[role] = Column(dictionaries.pop(role).values(), np.concatenate([*parts, late]))
+        columns[role] = Column(dictionaries.pop(role).values(), np.concatenate([*parts, late]), all_used=True)
     spanning = rows[np.unique(np.concatenate(broken))]
     for ids in (columns["user"], columns["item"]) if len(spanning) else ():
         if (flags := ids.where(pc.match_substring_regex(ids.values, r"\S\s*[\r\n]\s*\S"))).any():
