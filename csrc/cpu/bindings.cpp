@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,17 @@ struct Address {
     return reinterpret_cast<T*>(value);
   }
 };
+
+// A step passes dozens of terms, and Python builds a tuple far sooner than a bound object.
+using Terms = std::vector<std::tuple<Address, int64_t, Address, bool, float, Address>>;
+
+std::vector<Term> unpacked(const Terms& terms) {
+  std::vector<Term> result;
+  for (const auto& [rows, count, values, bfloat16, weight, shares] : terms) {
+    result.push_back({rows, count, {values, bfloat16}, weight, shares});
+  }
+  return result;
+}
 
 std::vector<std::pair<std::string, const Kernels*>> instruction_sets() {
   std::vector<std::pair<std::string, const Kernels*>> sets;
@@ -77,12 +89,18 @@ PYBIND11_MODULE(_cpu, m) {
   def("adam", [](K k, const Adam& adam, A gradient, I size, int threads) { k.adam(adam, gradient, size, threads); });
   def("info_nce", [](K k, const InfoNce& p, int threads) { return k.info_nce(p, threads); });
   def("topk", [](K k, const TopK& p, int threads) { k.topk(p, threads); });
-  def("gather",
-      [](K k, std::vector<Table> tables, std::vector<float> weights, A rows, I count, I d, A out, int threads) {
-        k.gather(tables.data(), weights.data(), tables.size(), rows, count, d, out, threads);
-      });
-  def("scatter_add", [](K k, Table table, A rows, I count, I d, A values, float weight, int threads) {
-    k.scatter_add(table, rows, count, d, values, weight, threads);
+  def("gather_terms", [](K k, const Terms& terms, I d, A out, int threads) {
+    k.gather_terms(unpacked(terms).data(), terms.size(), d, out, threads);
+  });
+  def("add_terms", [](K k, A table, bool bfloat16, const Terms& terms, I d, bool fresh, int threads) {
+    k.add_terms({table, bfloat16}, unpacked(terms).data(), terms.size(), d, fresh, threads);
+  });
+  def("hardest", [](K k, std::vector<A> queries, std::vector<A> tables, bool bfloat16, A candidates, I batch, I count,
+                    I rows, I d, A winners, int threads) {
+    const std::vector<const float*> from(queries.begin(), queries.end());
+    const std::vector<const void*> among(tables.begin(), tables.end());
+    k.hardest({from.data(), among.data(), bfloat16, candidates, std::ssize(tables), batch, count, rows, d, winners},
+              threads);
   });
   def("drop_messages", [](K k, Table x, I rows, I d, I first_column, const Dropout& dropout, int threads) {
     k.drop_messages(x, rows, d, first_column, dropout, threads);
@@ -121,6 +139,10 @@ PYBIND11_MODULE(_cpu, m) {
         sample_negatives(indptr, indices, items, users, batch, count, seed, out, threads);
       },
       unlocked);
+  m.def("mark", [](A mask, A rows, I count) { mark(mask, rows, count); });
+  m.def("inside", [](A ids, I count, I size, A mask) { return inside(ids, count, size, mask); });
+  m.def("uniform_grid",
+        [](I seed, uint32_t stream, I rows, I columns, A out) { uniform_grid(seed, stream, rows, columns, out); });
   m.def(
       "reach",
       [](A indptr, A indices, I rows, A mask, I most_read, I most_reached, A reached, int threads) {

@@ -55,6 +55,24 @@ struct Adam {
   float step_size, root_scale, eps;  // the first two carry the bias corrections
 };
 
+// Entry i joins row rows[i] of a table and row i of a list, with the factor weight · shares[i].
+struct Term {
+  const int64_t* rows;
+  int64_t count;
+  Table values;  // the table to gather from, or the float32 list to add
+  float weight;
+  const float* shares;  // null for ones
+};
+
+struct Hardest {
+  const float* const* queries;  // for each hop, [batch, d]
+  const void* const* tables;    // for each hop, [rows, d]
+  bool bfloat16;
+  const int64_t* candidates;  // [batch, count]
+  int64_t hops, batch, count, rows, d;
+  int64_t* winners;  // [hops, batch]
+};
+
 struct InfoNce {
   const float* a;
   const float* b;
@@ -81,21 +99,23 @@ struct Kernels {
   void (*adam)(const Adam&, const float* gradient, int64_t size, int threads);
   double (*info_nce)(const InfoNce&, int threads);
   void (*topk)(const TopK&, int threads);
-  void (*gather)(const Table* tables, const float* weights, int64_t terms, const int64_t* rows, int64_t count,
-                 int64_t d, float* out, int threads);
-  void (*scatter_add)(Table table, const int64_t* rows, int64_t count, int64_t d, const float* values, float weight,
-                      int threads);
+  void (*gather_terms)(const Term* terms, int64_t size, int64_t d, float* out, int threads);
+  void (*add_terms)(Table table, const Term* terms, int64_t size, int64_t d, bool fresh, int threads);
   void (*drop_messages)(Table x, int64_t rows, int64_t d, int64_t first_column, const Dropout&, int threads);
   void (*candidate_scores)(const float* query, Table table, const int64_t* candidates, int64_t batch, int64_t count,
                            int64_t d, float* out, int threads);
+  void (*hardest)(const Hardest&, int threads);
 };
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;
 
-// These two gain nothing from vector instructions.
+// These gain nothing from vector instructions.
 void sample_negatives(const int64_t* indptr, const int32_t* indices, int64_t items, const int64_t* users, int64_t batch,
                       int64_t count, int64_t seed, int64_t* out, int threads);
 bool reach(const int64_t* indptr, const int32_t* indices, int64_t rows, const bool* mask, int64_t most_read,
            int64_t most_reached, bool* reached, int threads);
+void mark(bool* mask, const int64_t* rows, int64_t count);
+bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask);
+void uniform_grid(int64_t seed, uint32_t stream, int64_t rows, int64_t columns, float* out);
 
 }  // namespace fastgcl

@@ -17,47 +17,68 @@ FASTGCL_INLINE void with_type(Table table, Visit visit) {
   table.bfloat16 ? visit(static_cast<BFloat16*>(table.data)) : visit(static_cast<float*>(table.data));
 }
 
-void gather(const Table* tables, const float* weights, int64_t terms, const int64_t* rows, int64_t count, int64_t d,
-            float* out, int threads) {
-  const int64_t ahead = parts(kListAhead, terms);
+FASTGCL_INLINE float factor(const Term& term, int64_t i) {
+  return term.shares ? term.weight * term.shares[i] : term.weight;
+}
+
+// to = weight · from, or += if Add.
+template <bool Add, typename To, typename From>
+FASTGCL_INLINE void add_row(To* to, const From* from, float weight, int64_t d) {
+  int64_t c = 0;
+  for (; c + kLanes <= d; c += kLanes)
+    store(to + c, Add ? load(to + c) + weight * load(from + c) : weight * load(from + c));
+  if (c == d) return;
+  const Vec value = weight * load(from + c, d - c);
+  store(to + c, Add ? load(to + c, d - c) + value : value, d - c);
+}
+
+void gather_terms(const Term* terms, int64_t size, int64_t d, float* out, int threads) {
+  const int64_t count = terms[0].count, ahead = parts(kListAhead, size);
 #pragma omp parallel for num_threads(threads) schedule(static) if (count * d > kParallelElements)
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = rows[i], soon = rows[lesser(i + ahead, count - 1)];
-    float* to = out + i * d;
-    for (int64_t term = 0; term < terms; ++term) {
-      with_type(tables[term], [=, weight = weights[term]](const auto* table) {
-        prefetch(table + soon * d, d);
-        for (int64_t c = 0; c < d; c += kLanes) {
-          const Vec value = weight * load(table + row * d + c, d - c);
-          store(to + c, term ? load(to + c, d - c) + value : value, d - c);
-        }
+    const int64_t soon = lesser(i + ahead, count - 1);
+    for (const Term* term = terms; term < terms + size; ++term) {
+      with_type(term->values, [=](const auto* table) {
+        prefetch(table + term->rows[soon] * d, d);
+        const auto* from = table + term->rows[i] * d;
+        term == terms ? add_row<false>(out + i * d, from, factor(*term, i), d)
+                      : add_row<true>(out + i * d, from, factor(*term, i), d);
       });
     }
   }
 }
 
-// Each row belongs to one thread, which takes its additions in the order of the list.
-void scatter_add(Table table, const int64_t* rows, int64_t count, int64_t d, const float* values, float weight,
-                 int threads) {
+// Each row belongs to one thread, which takes its additions in the order of the terms and of their lists.
+void add_terms(Table table, const Term* terms, int64_t size, int64_t d, bool fresh, int threads) {
+  struct Addition {
+    int64_t at;
+    const float* from;
+    float weight;
+  };
+  int64_t count = 0;
+  for (const Term* term = terms; term < terms + size; ++term) count += term->count;
   const int owners = count * d > kParallelElements ? threads : 1;
-  const PerThread<int64_t> lists(count + 1, owners);
+  const PerThread<Addition> lists(count + 1, owners);
   with_type(table, [&](auto* data) {
 #pragma omp parallel for num_threads(owners) schedule(static)
     for (int owner = 0; owner < owners; ++owner) {
-      int64_t *own = lists.mine(), size = 0;
-      for (int64_t i = 0; i < count; ++i) {
-        own[size] = i;
-        size +=
-            static_cast<int>(static_cast<uint64_t>(static_cast<uint32_t>(rows[i]) * kGolden) * owners >> 32) == owner;
+      Addition *const first = lists.mine(), *last = first;
+      for (const Term* term = terms; term < terms + size; ++term) {
+        for (int64_t i = 0; i < term->count; ++i) {
+          *last = {term->rows[i] * d, static_cast<const float*>(term->values.data) + i * d, factor(*term, i)};
+          const uint64_t hash = static_cast<uint32_t>(term->rows[i]) * kGolden;
+          last += static_cast<int>(hash * owners >> 32) == owner;
+        }
       }
-      for (int64_t at = 0; at < size; ++at) {
-        const int64_t soon = own[lesser(at + kListAhead, size - 1)];
-        prefetch<true>(data + rows[soon] * d, d);
-        prefetch(values + soon * d, d);
-        auto* to = data + rows[own[at]] * d;
-        const float* from = values + own[at] * d;
-        for (int64_t c = 0; c < d; c += kLanes)
-          store(to + c, load(to + c, d - c) + weight * load(from + c, d - c), d - c);
+      for (const Addition* one = first; fresh && one < last; ++one) {
+        prefetch<true>(data + one[lesser(kListAhead, last - one - 1)].at, d);
+        std::memset(data + one->at, 0, d * sizeof *data);
+      }
+      for (const Addition* one = first; one < last; ++one) {
+        const Addition& soon = one[lesser(kListAhead, last - one - 1)];
+        prefetch<true>(data + soon.at, d);
+        prefetch(soon.from, d);
+        add_row<true>(data + one->at, one->from, one->weight, d);
       }
     }
   });

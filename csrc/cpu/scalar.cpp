@@ -46,4 +46,24 @@ bool reach(const int64_t* indptr, const int32_t* indices, int64_t rows, const bo
   return edges_of(indptr, rows, reached) <= most_reached;
 }
 
+void mark(bool* mask, const int64_t* rows, int64_t count) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) mask[rows[i]] = true;
+}
+
+bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) {
+    if (static_cast<uint64_t>(ids[i]) >= static_cast<uint64_t>(size) || (mask && !mask[ids[i]])) return false;
+  }
+  return true;
+}
+
+void uniform_grid(int64_t seed, uint32_t stream, int64_t rows, int64_t columns, float* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint32_t key = row_key(stream_key(seed, stream, 0, 0), static_cast<uint32_t>(row));
+    for (int64_t column = 0; column < columns; ++column) *out++ = uniform(draw(key, static_cast<uint32_t>(column)));
+  }
+}
+
 }  // namespace fastgcl

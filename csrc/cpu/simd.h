@@ -151,19 +151,24 @@ FASTGCL_INLINE void finish_streaming() {
 #endif
 }
 
-// Combines all lanes by halving, so the order is fixed.
-template <int Lanes, typename Combine>
-FASTGCL_INLINE float fold(const void* from, Combine combine) {
+// Combines the lanes by halving, so the order is fixed, until `Left` are left.
+template <int Lanes, int Left = 1, typename Combine>
+FASTGCL_INLINE auto fold(const void* from, Combine combine) {
   if constexpr (Lanes == 1) {
     float value;
     std::memcpy(&value, from, sizeof value);
     return value;
+  } else if constexpr (Lanes == Left) {
+    typedef float Rest __attribute__((vector_size(4 * Lanes)));
+    Rest rest;
+    std::memcpy(&rest, from, sizeof rest);
+    return rest;
   } else {
     typedef float Half __attribute__((vector_size(2 * Lanes)));
     Half halves[2];
     std::memcpy(halves, from, sizeof halves);
     const Half combined = combine(halves[0], halves[1]);
-    return fold<Lanes / 2>(&combined, combine);
+    return fold<Lanes / 2, Left>(&combined, combine);
   }
 }
 

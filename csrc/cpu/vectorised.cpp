@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with FASTGCL_KERNELS naming that build's table.
 #include "adam.h"
+#include "hardest.h"
 #include "info_nce.h"
 #include "kernels.h"
 #include "product.h"
@@ -8,6 +9,7 @@
 
 namespace fastgcl {
 
-const Kernels FASTGCL_KERNELS = {product, adam, info_nce, topk, gather, scatter_add, drop_messages, candidate_scores};
+const Kernels FASTGCL_KERNELS = {product,   adam,          info_nce,         topk,   gather_terms,
+                                 add_terms, drop_messages, candidate_scores, hardest};
 
 }  // namespace fastgcl

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from fastgcl import checks
-from fastgcl.backends.contract import Kernels
+from fastgcl.backends.contract import Fusions, Kernels
 
 BACKENDS = ("reference", "cpu", "triton", "cuda")
 KERNELS = tuple(name for name in vars(Kernels) if not name.startswith("_"))
@@ -55,7 +56,18 @@ def kernels(kernel: str, like: Tensor) -> Kernels:
     choice = choose(kernel, like.device, like.dtype)
     if choice.slow:
         warnings.warn(f"{kernel} runs in plain PyTorch: {choice.reason}", SlowPathWarning, stacklevel=1)
-    return cast(Kernels, import_module(f"fastgcl.backends.{choice.backend}"))
+    return cast(Kernels, _module(choice.backend))
+
+
+def fusions(like: Tensor) -> Fusions:
+    """The module that serves ``Fusions`` for operands like this one."""
+    native = like.is_cpu and choose("gather", like.device, like.dtype).backend == "cpu"
+    return cast(Fusions, _module("cpu" if native else "composite"))
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    return import_module(f"fastgcl.backends.{name}")
 
 
 @cache

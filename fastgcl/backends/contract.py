@@ -8,7 +8,7 @@ wait for the device, and their output shapes depend on input shapes alone.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -53,6 +53,18 @@ class AdamState:
     lr: Tensor
     betas: tuple[float, float]
     eps: float
+
+
+class Term(NamedTuple):
+    """Entry i joins row ``rows[i]`` of a table and row i of a list, with the factor ``weight · shares[i]``.
+
+    ``values`` is the side that is read: the table for ``gather_terms``, and the list for ``add_terms``.
+    """
+
+    rows: Tensor
+    values: Tensor
+    weight: float = 1.0
+    shares: Tensor | None = None
 
 
 class Kernels(Protocol):
@@ -108,3 +120,28 @@ class Kernels(Protocol):
 
     def adam(self, parameter: Tensor, gradient: Tensor, state: AdamState) -> None:
         """One update of the parameter and its moments, in place."""
+
+
+class Fusions(Protocol):
+    """Runs of small ops in a step. The CPU has a kernel for each, and ``composite`` serves every other backend."""
+
+    def gather_terms(self, terms: Sequence[Term]) -> Tensor:
+        """The sum of terms of equal length, ``[len(rows), d]``. As in ``gather``, a table may be bfloat16."""
+
+    def add_terms(self, table: Tensor, terms: Sequence[Term], fresh: bool = False) -> None:
+        """Add each term to its rows, in a fixed order. With ``fresh``, those rows start from zero."""
+
+    def hardest(self, queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Tensor) -> Tensor:
+        """For each query ``[B, d]`` and its table, the first best-scoring of ``candidates`` ``[B, M]``: ``[H, B]``."""
+
+    def uniform(self, seed: Tensor, stream: int, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+        """``rng.uniform`` of a stream's ``rng.grid``."""
+
+    def mark(self, mask: Tensor, rows: Tensor) -> None:
+        """``mask[rows] = True``."""
+
+    def inside(self, ids: Tensor, size: int, mask: Tensor | None) -> bool:
+        """Whether each of some ids, which may be any numbers, is from 0 to ``size - 1`` and true in ``mask``."""
+
+    def reach(self, graph: Graph, mask: Tensor) -> Tensor | None:
+        """The mask of a square graph's rows that the rows of ``mask`` read, or None if it is cheaper to take all."""

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from fastgcl import checks, ops, rng
+from fastgcl.backends import fusions
+from fastgcl.backends.composite import best_of
 from fastgcl.data import Batch
 from fastgcl.graph import Graph
 from fastgcl.models.pooling import Pooling
-from fastgcl.ops import Hops
-from fastgcl.ops.hop_mix import hardest
+from fastgcl.ops import Hops, Read
 
 SAMPLERS = ("uniform", "popularity", "dns", "mixgcf")
 
@@ -75,26 +75,40 @@ class Hardest(Sampler):
     def choose(self, hops: Hops, pooling: Pooling, batch: Batch, user: Tensor, candidates: Tensor) -> Negatives:
         each = len(candidates) // len(user)
         user, positives = (x.repeat_interleave(each, 0) if each > 1 else x for x in (user.detach(), batch.positives))
-        alpha = user.new_zeros(len(hops), len(user), 1)
+        shape = len(hops), len(user)
         if self.positive_mixing:
-            key = rng.stream_key(batch.seed, rng.Stream.MIXING)
-            alpha = rng.uniform(rng.grid(key, len(hops), len(user)), user.dtype)[:, :, None]
+            alpha = fusions(user).uniform(batch.seed, rng.Stream.MIXING, *shape, user.dtype)
+        else:
+            alpha = user.new_zeros(shape)
+        shares, rests = alpha.unbind(), (1 - alpha).unbind()
 
-        def scores(hop: int) -> Tensor:
-            return hops.scores(hop, pooling.query(user, hop), candidates)
+        # Mixing keeps the order of a hop's candidates, so only the winner is mixed.
+        def winners(some: list[int]) -> dict[int, Tensor]:
+            best = hops.hardest({hop: pooling.query(user, hop) for hop in some}, candidates)
+            return dict(zip(some, best.unbind(), strict=True))
 
-        @cache
-        def overall() -> Tensor:
-            shares = [pooling.weights[hop] * (1 - alpha[hop]) * scores(hop) for hop in pooling.used]
-            return hardest(sum(shares[1:], shares[0]), candidates)
+        if self.hop_mixing:
+            chosen = winners(pooling.used)
+        else:
+            parts = [
+                pooling.weights[hop] * rests[hop][:, None] * hops.scores(hop, pooling.query(user, hop), candidates)
+                for hop in pooling.used
+            ]
+            chosen = dict.fromkeys(range(len(hops)), best_of(sum(parts[1:], parts[0]), candidates))
 
-        @cache
+        def reads(hop: int, weight: float = 1.0) -> list[Read]:
+            if hop not in chosen:
+                chosen.update(winners([hop]))
+            if not self.positive_mixing:
+                return [Read(hop, chosen[hop], weight)]
+            return [Read(hop, chosen[hop], weight, rests[hop]), Read(hop, positives, weight, shares[hop])]
+
         def at(hop: int) -> Tensor:
-            # Mixing keeps the order of a hop's candidates, so only the winner is mixed.
-            winner = hops.at(hop, hardest(scores(hop), candidates) if self.hop_mixing else overall())
-            return winner.lerp(hops.at(hop, positives), alpha[hop]) if self.positive_mixing else winner
+            return hops.blend(reads(hop))
 
-        return Negatives(pooling.combine(at), at)
+        if pooling.concat:
+            return Negatives(pooling.combine(at), at)
+        return Negatives(hops.blend([read for hop in pooling.used for read in reads(hop, pooling.weights[hop])]), at)
 
 
 def make_sampler(sampler: str | Sampler, candidates: int, positive_mixing: bool, hop_mixing: bool) -> Sampler:

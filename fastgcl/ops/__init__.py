@@ -3,7 +3,7 @@
 from fastgcl.ops.attend import attend
 from fastgcl.ops.dropout import dropout
 from fastgcl.ops.hop_mix import hop_mix
-from fastgcl.ops.hops import Hops, Propagation
+from fastgcl.ops.hops import Hops, Propagation, Read
 from fastgcl.ops.info_nce import info_nce
 from fastgcl.ops.propagate import propagate
 from fastgcl.ops.sample import sample_negatives
@@ -13,6 +13,7 @@ from fastgcl.ops.topk import topk
 __all__ = [
     "Hops",
     "Propagation",
+    "Read",
     "attend",
     "dropout",
     "hop_mix",

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from fastgcl import checks
+from fastgcl.backends import fusions
 from fastgcl.graph import Graph
 
 FLOATS = (torch.float32, torch.float64)
@@ -45,13 +46,15 @@ def readable(values: Tensor) -> bool:
     return not isinstance(values, FakeTensor) and not (values.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def ids(name: str, values: Tensor, size: int) -> Tensor:
-    """``values`` as contiguous int64, each from 0 to ``size - 1``."""
-    if values.numel() and readable(values):
-        for value in map(int, values.aminmax()):
-            if not 0 <= value < size:
-                raise ValueError(f"{name} holds {value}, which is out of range: it must be from 0 to {size - 1}")
-    return values.long().contiguous()
+def ids(name: str, values: Tensor, size: int, computed: Tensor | None = None) -> Tensor:
+    """``values`` as contiguous int64, each from 0 to ``size - 1`` and, if that mask is given, in ``computed``."""
+    values = values.long().contiguous()
+    if not values.numel() or not readable(values) or fusions(values).inside(values, size, computed):
+        return values
+    for value in map(int, values.aminmax()):
+        if not 0 <= value < size:
+            raise ValueError(f"{name} holds {value}, which is out of range: it must be from 0 to {size - 1}")
+    raise ValueError(f"{name} holds a row that was not computed; list it in the Propagation's rows")
 
 
 def seed(value: int | Tensor | None, device: torch.device) -> Tensor:

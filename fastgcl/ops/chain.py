@@ -6,59 +6,64 @@ pass. Both chains compute each hop only on the rows that matter, while that is c
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastgcl import checks
-from fastgcl.backends import choose, kernels, memory
-from fastgcl.backends.contract import Dropout, Noise
+from fastgcl.backends import fusions, kernels, memory
+from fastgcl.backends.contract import Dropout, Noise, Term
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
 
 MOST_LAYERS = 1024
 
 
-class Term(NamedTuple):
-    """A part of one hop's gradient: ``weight · values`` at ``rows``, or at every row if that is None."""
-
-    rows: Tensor | None
-    values: Tensor
-    weight: float = 1.0
+# One hop's gradient: the sum of terms at some rows, or of whole tables.
+Gradient = Sequence[Term] | Sequence[Tensor]
 
 
-def add_terms(table: Tensor, terms: Sequence[Term]) -> Tensor:
-    for rows, values, weight in terms:
-        if rows is None:
-            table.add_(values, alpha=weight)
-        else:
-            kernels("scatter_add", table).scatter_add(table, rows, values.contiguous(), weight)
+def add_gradient(table: Tensor, gradient: Gradient) -> Tensor:
+    if terms := _terms(gradient):
+        fusions(table).add_terms(table, terms)
+    for part in gradient:
+        if isinstance(part, Tensor):
+            table.add_(part)
     return table
 
 
-def row_mask(size: int, first: Tensor | None, *others: Tensor | None) -> Tensor | None:
-    """The union of some lists of rows. None stands for every row, in and out."""
-    return None if first is None else _with_rows(first.new_zeros(size, dtype=torch.bool), first, *others)
-
-
-def _with_rows(mask: Tensor | None, *subsets: Tensor | None) -> Tensor | None:
-    for rows in subsets:
-        if mask is None or rows is None:
-            return None
-        mask.index_fill_(0, rows, True)
+def row_mask(size: int, rows: Tensor | None) -> Tensor | None:
+    """None stands for every row, in and out."""
+    if rows is None:
+        return None
+    mask = rows.new_zeros(size, dtype=torch.bool)
+    fusions(mask).mark(mask, rows)
     return mask
 
 
-def _sparse_sum(terms: Sequence[Term], shape: Sequence[int], dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    """The sum of the terms, defined only on the rows of the mask that comes with it."""
-    table = memory.empty(shape, dtype, terms[0].values.device)
-    live = row_mask(shape[0], *(term.rows for term in terms))
+def _terms(gradient: Gradient) -> list[Term]:
+    return [part for part in gradient if isinstance(part, Term)]
+
+
+def _with_rows(mask: Tensor | None, gradient: Gradient) -> Tensor | None:
+    """Add the rows where a gradient may be other than zero."""
+    if mask is None or len(terms := _terms(gradient)) < len(gradient):
+        return None
+    mark = fusions(mask).mark
+    for rows in {id(term.rows): term.rows for term in terms}.values():
+        mark(mask, rows)
+    return mask
+
+
+def _sparse_sum(gradient: Gradient, like: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    """A gradient as a table, defined only on the rows of the mask that comes with it."""
+    table = memory.empty(like.shape, dtype, like.device)
+    live = _with_rows(like.new_zeros(like.shape[0], dtype=torch.bool), gradient)
     if live is None:
-        table.zero_()
-    for rows in {id(term.rows): term.rows for term in terms if term.rows is not None}.values():
-        table.index_fill_(0, rows, 0)
-    return add_terms(table, terms), live
+        return add_gradient(table.zero_(), gradient), None
+    fusions(table).add_terms(table, _terms(gradient), fresh=True)
+    return table, live
 
 
 def checked_settings(
@@ -115,32 +120,28 @@ class Chain:
             hops.append(operand)
         return hops
 
-    def backward(self, terms: Sequence[Sequence[Term]], x: Tensor) -> Tensor:
-        """The gradient to a table like ``x``, from the terms of each hop's gradient."""
+    def backward(self, terms: Sequence[Gradient], x: Tensor) -> Tensor:
+        """The gradient to a table like ``x``, from each hop's gradient."""
         top = max((hop for hop, some in enumerate(terms) if some), default=0)
         if top == 0:
-            return add_terms(memory.empty_like(x).zero_(), terms[0])
-        table, live = _sparse_sum(terms[top], x.shape, torch.bfloat16 if self.bfloat16 else x.dtype)
+            return add_gradient(memory.empty_like(x).zero_(), terms[0])
+        table, live = _sparse_sum(terms[top], x, torch.bfloat16 if self.bfloat16 else x.dtype)
         operand, product = table[None], kernels("product", x).product
         self._drop_messages(operand, top)
         del table
         for hop in range(top - 1, 0, -1):
-            needed = _with_rows(self._reach(live, x), *(term.rows for term in terms[hop]))
+            needed = _with_rows(self._reach(live, x), terms[hop])
             dropout = self._edges(hop + 1, transposed=True)
             operand = product(self.graph.T, operand, needed=needed, live=live, dropout=dropout, dtype=operand.dtype)
             live = needed
-            add_terms(operand[0], terms[hop])
+            add_gradient(operand[0], terms[hop])
             self._drop_messages(operand, hop)
         table = product(self.graph.T, operand, live=live, dropout=self._edges(1, transposed=True), dtype=x.dtype)
-        return add_terms(table.squeeze_(0), terms[0])
+        return add_gradient(table.squeeze_(0), terms[0])
 
     def _reach(self, mask: Tensor | None, x: Tensor) -> Tensor | None:
         """The rows that the rows of ``mask`` read, or None where it is cheaper to take them all."""
-        if mask is None or choose("product", x.device, x.dtype).backend != "cpu":
-            return None
-        from fastgcl.backends import cpu
-
-        return cpu.reach(self.graph, mask)
+        return None if mask is None else fusions(x).reach(self.graph, mask)
 
     def _edges(self, hop: int, transposed: bool = False) -> Dropout | None:
         return Dropout(self.edge_dropout, self.seed, hop, transposed) if self.edge_dropout else None

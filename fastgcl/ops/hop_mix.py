@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgcl.backends import kernels, memory
+from fastgcl.backends import fusions, kernels, memory
 from fastgcl.ops import arguments
 from fastgcl.ops.registry import register
 
@@ -29,11 +29,6 @@ def hop_mix(query: Tensor, positive: Tensor, table: Tensor, candidates: Tensor, 
     return _op(query.detach(), positive, table, candidates, alpha)[0]
 
 
-def hardest(scores: Tensor, candidates: Tensor) -> Tensor:
-    """The first of each row's best-scoring candidates."""
-    return candidates.gather(1, scores.max(1, keepdim=True).indices).squeeze(1)
-
-
 def _run(
     query: Tensor, positive: Tensor, table: Tensor, candidates: Tensor, alpha: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -41,11 +36,11 @@ def _run(
     candidates = arguments.ids("candidates", candidates, table.shape[1])
     if arguments.readable(alpha) and len(bad := alpha[~((alpha >= 0) & (alpha < 1))]):
         raise ValueError(f"alpha holds {bad[0].item()}, but it must be at least 0 and below 1")
-    winners, chosen = candidates.new_empty(alpha.shape), positive.new_empty(positive.shape)
-    for hop, one_query in enumerate(query.expand_as(positive)):
-        rows = table[hop].contiguous()
-        scores = kernels("candidate_scores", rows).candidate_scores(one_query.contiguous(), rows, candidates)
-        winners[hop] = hardest(scores, candidates)
+    chosen, tables = positive.new_empty(positive.shape), [rows.contiguous() for rows in table]
+    if not tables:
+        return positive.clone(), candidates.new_empty(alpha.shape), chosen
+    winners = fusions(table).hardest(query.contiguous().expand_as(positive).unbind(), tables, candidates)
+    for hop, rows in enumerate(tables):
         chosen[hop] = kernels("gather", rows).gather([rows], [1.0], winners[hop])
     return torch.lerp(chosen, positive, alpha[:, :, None], out=torch.empty_like(chosen)), winners, chosen
 

@@ -4,22 +4,33 @@ Indexing a tensor gives every read a gradient the size of the tensor. Here a rea
 gradient; one node at the root of the autograd graph then adds up all the notes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fastgcl import checks
-from fastgcl.backends import kernels, memory
+from fastgcl.backends import fusions, kernels, memory
+from fastgcl.backends.composite import best_of
+from fastgcl.backends.contract import Term
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
-from fastgcl.ops.chain import Chain, Term, add_terms, chain_seed, checked_settings, row_mask
+from fastgcl.ops.chain import Chain, add_gradient, chain_seed, checked_settings, row_mask
 from fastgcl.ops.shard import ColumnShard
 
 Notes = list[list[Term]]
+
+
+class Read(NamedTuple):
+    """One hop at ``rows``, times ``weight``, and each row times its one of ``shares``, which carry no gradient."""
+
+    hop: int
+    rows: Tensor
+    weight: float = 1.0
+    shares: Tensor | None = None
 
 
 class Hops:
@@ -36,12 +47,11 @@ class Hops:
         arguments.tensor("hop 0", tables[0], ("N", "d"))
         for hop, table in enumerate(tables):
             arguments.tensor(f"hop {hop}", table, tuple(tables[0].shape), (tables[0].dtype,), tables[0].device)
-        self._attach([table.detach().contiguous()[None] for table in tables], tables, _table_gradients)
+        self._attach([[table.detach().contiguous() for table in tables]], tables, _table_gradients)
 
-    def _attach(self, tables: list[Tensor], sources: Sequence[Tensor], gradients: Callable[..., Any]) -> None:
-        self._tables = tables
-        self._found: dict[tuple[int, int], Tensor] = {}
-        self._notes: Notes = [[] for _ in tables]
+    def _attach(self, views: list[list[Tensor]], sources: Sequence[Tensor], gradients: Callable[..., Any]) -> None:
+        self._views, self._tables = views, views[0]
+        self._notes: Notes = [[] for _ in self._tables]
         self._root = _Root.apply(self._notes, gradients, *sources)
 
     def __len__(self) -> int:
@@ -49,44 +59,70 @@ class Hops:
 
     def at(self, hop: int, rows: Tensor, view: int = 0) -> Tensor:
         """One hop at ``rows``, as ``[len(rows), d]``."""
-        hop = checks.whole("hop", hop, 0, len(self) - 1)
-        return self.pool([float(other == hop) for other in range(len(self))], rows, view)
+        return self._read([Read(self._hop(hop), self._rows(rows))], view)
 
     def pool(self, weights: Sequence[float], rows: Tensor, view: int = 0) -> Tensor:
         """``Σ weights[l] · hop l`` at ``rows``, as ``[len(rows), d]``."""
         if len(weights) != len(self) or not any(weights):
             raise ValueError(f"weights is {list(weights)}, but it needs {len(self)} values, one per hop, not all 0")
-        arguments.tensor("rows", rows, ("rows",), arguments.INTEGERS, self._tables[0].device)
-        used = {hop: float(weight) for hop, weight in enumerate(weights) if weight}
-        tables = [self._table(hop, view) for hop in used]
-        return _Read.apply(self._root, self._notes, tables, used, self._checked("rows", rows), self._shard)
+        rows = self._rows(rows)
+        return self._read([Read(hop, rows, float(weight)) for hop, weight in enumerate(weights) if weight], view)
+
+    def blend(self, reads: Sequence[Read], view: int = 0) -> Tensor:
+        """The sum of reads of equal length, as ``[len(rows), d]``."""
+        if not reads:
+            raise ValueError("reads is empty, but a blend needs at least one")
+        first, checked = self._tables[0], list[Read]()
+        for hop, rows, weight, shares in reads:
+            rows = self._rows(rows, checked[0].rows.numel() if checked else "rows")
+            if shares is not None:
+                arguments.tensor("shares", shares, (rows.numel(),), (first.dtype,), first.device)
+                shares = shares.detach().contiguous()
+            checked.append(Read(self._hop(hop), rows, float(weight), shares))
+        return self._read(checked, view)
 
     def scores(self, hop: int, query: Tensor, candidates: Tensor, view: int = 0) -> Tensor:
         """Inner products of ``query`` ``[B, d]`` with one hop at ``candidates`` ``[B, M]``, without gradient."""
+        (query,), (table,), candidates = self._contest({hop: query}, candidates, view)
+        scores = kernels("candidate_scores", query).candidate_scores(query, table, candidates)
+        return self._shard.total(scores) if self._shard else scores
+
+    def hardest(self, queries: Mapping[int, Tensor], candidates: Tensor, view: int = 0) -> Tensor:
+        """For each hop's query, the first of ``candidates`` with the best of the ``scores``: ``[len(queries), B]``."""
+        own, tables, candidates = self._contest(queries, candidates, view)
+        if not own or not candidates.shape[1]:
+            raise ValueError(f"there are {len(own)} queries and {candidates.shape[1]} candidates, but neither may be 0")
+        if self._shard:
+            return torch.stack([best_of(self.scores(*pair, candidates, view), candidates) for pair in queries.items()])
+        return fusions(own[0]).hardest(own, tables, candidates)
+
+    def _contest(
+        self, queries: Mapping[int, Tensor], candidates: Tensor, view: int
+    ) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        """The checked queries, their tables and the candidates, as the kernels take them."""
         first, shard = self._tables[0], self._shard
-        arguments.tensor("query", query, ("B", shard.width if shard else first.shape[2]), (first.dtype,), first.device)
-        arguments.tensor("candidates", candidates, (len(query), "M"), arguments.INTEGERS, first.device)
-        table = self._table(checks.whole("hop", hop, 0, len(self) - 1), view)
-        query = shard.own(query.detach()) if shard else query.detach().contiguous()
-        scores = kernels("candidate_scores", query).candidate_scores(
-            query, table, self._checked("candidates", candidates)
-        )
-        return shard.total(scores) if shard else scores
+        arguments.tensor("candidates", candidates, ("B", "M"), arguments.INTEGERS, first.device)
+        shape = candidates.shape[0], shard.width if shard else first.shape[1]
+        for query in queries.values():
+            arguments.tensor("query", query, shape, (first.dtype,), first.device)
+        own = [shard.own(query.detach()) if shard else query.detach().contiguous() for query in queries.values()]
+        tables = self._view(view)
+        candidates = arguments.ids("candidates", candidates, first.shape[0], self._computed)
+        return own, [tables[self._hop(hop)] for hop in queries], candidates
 
-    def _table(self, hop: int, view: int) -> Tensor:
-        tables = self._tables[hop]
-        return tables[checks.whole("view", view, 0, self.views - 1) % len(tables)]
+    def _read(self, reads: list[Read], view: int) -> Tensor:
+        return _Read.apply(self._root, self._notes, self._view(view), reads, self._shard)
 
-    def _checked(self, name: str, rows: Tensor) -> Tensor:
-        rows = arguments.ids(name, rows, self._tables[0].shape[1])
-        if self._computed is None or not arguments.readable(rows):
-            return rows
-        # A loss reads the same rows at several hops. Holding the tensor keeps its id from being reused.
-        key = id(rows), len(self._found) if rows.is_inference() else rows._version
-        if key not in self._found and not self._computed.take(rows).all():
-            raise ValueError(f"{name} holds a row that was not computed; list it in the Propagation's rows")
-        self._found[key] = rows
-        return rows
+    def _view(self, view: int) -> list[Tensor]:
+        return self._views[checks.whole("view", view, 0, self.views - 1)]
+
+    def _hop(self, hop: int) -> int:
+        return checks.whole("hop", hop, 0, len(self._tables) - 1)
+
+    def _rows(self, rows: Tensor, count: int | str = "rows") -> Tensor:
+        first = self._tables[0]
+        arguments.tensor("rows", rows, (count,), arguments.INTEGERS, first.device)
+        return arguments.ids("rows", rows, first.shape[0], self._computed)
 
 
 class Propagation(Hops):
@@ -117,12 +153,14 @@ class Propagation(Hops):
         first, width = (shard.first, shard.width) if shard else (0, None)
         chain = Chain(graph, chain_seed(seed, settings, x.device), *settings, first, width)
         self.views, self._shard, self._computed = len(chain.eps), shard, row_mask(len(x), rows)
-        self._attach(chain.forward(x.detach(), self._computed), [x], partial(_chain_gradient, chain))
+        hops = [tables.unbind() for tables in chain.forward(x.detach(), self._computed)]
+        views = [[tables[view % len(tables)] for tables in hops] for view in range(self.views)]
+        self._attach(views, [x], partial(_chain_gradient, chain))
 
 
 def _table_gradients(notes: Notes, tables: Sequence[Tensor]) -> list[Tensor | None]:
     return [
-        add_terms(memory.empty_like(table).zero_(), terms) if terms else None
+        add_gradient(memory.empty_like(table).zero_(), terms) if terms else None
         for table, terms in zip(tables, notes, strict=True)
     ]
 
@@ -151,16 +189,10 @@ class _Root(torch.autograd.Function):
 class _Read(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        root: Tensor,
-        notes: Notes,
-        tables: list[Tensor],
-        weights: dict[int, float],
-        rows: Tensor,
-        shard: ColumnShard | None,
+        ctx: Any, root: Tensor, notes: Notes, tables: list[Tensor], reads: list[Read], shard: ColumnShard | None
     ) -> Tensor:
-        ctx.notes, ctx.weights, ctx.rows, ctx.shard = notes, weights, rows, shard
-        values = kernels("gather", root).gather(tables, list(weights.values()), rows)
+        ctx.notes, ctx.reads, ctx.shard = notes, reads, shard
+        values = fusions(root).gather_terms([Term(one.rows, tables[one.hop], one.weight, one.shares) for one in reads])
         return shard.whole(values) if shard else values
 
     @staticmethod
@@ -168,6 +200,6 @@ class _Read(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, ...]:
         # Every rank computes the same loss, so each already holds the gradient of its own columns.
         gradient = ctx.shard.own(gradient) if ctx.shard else gradient.contiguous()
-        for hop, weight in ctx.weights.items():
-            ctx.notes[hop].append(Term(ctx.rows, gradient, weight))
-        return (None,) * 6
+        for hop, rows, weight, shares in ctx.reads:
+            ctx.notes[hop].append(Term(rows, gradient, weight, shares))
+        return (None,) * 5

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from fastgcl.backends import kernels, memory
+from fastgcl.backends.contract import Term
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
-from fastgcl.ops.chain import Chain, Term, chain_seed, checked_settings, row_mask
+from fastgcl.ops.chain import Chain, Gradient, chain_seed, checked_settings, row_mask
 from fastgcl.ops.registry import register
 
 
@@ -83,9 +84,10 @@ def _run_backward(
 ) -> Tensor:
     nodes = len(indptr) - 1
     graph = Graph.owning(indptr, indices, values, nodes)
+    terms: list[Gradient] = [hop.unbind() for hop in gradient.unbind(1)]
     if rows is not None:
         rows = arguments.ids("rows", rows, nodes)
-    terms = [[Term(rows, view) for view in hop] for hop in gradient.unbind(1)]
+        terms = [[Term(rows, view.contiguous()) for view in hop] for hop in gradient.unbind(1)]
     chain = Chain(graph, seed, len(terms) - 1, (), edge_dropout, message_dropout, bfloat16)
     return chain.backward(terms, gradient.new_empty(()).expand(nodes, gradient.shape[3]))
 

@@ -1,30 +1,23 @@
-"""Launchers of the CPU kernels on dense rows."""
-
-from collections.abc import Sequence
+"""Launchers of the CPU kernels on whole dense matrices."""
 
 import torch
 from torch import Tensor
 
-from fastgcl.backends import memory
 from fastgcl.backends.contract import AdamState, Dropout
 from fastgcl.backends.cpu import native
 from fastgcl.backends.cpu.native import address
 from fastgcl.graph import Graph
 
 
-def gather(tables: Sequence[Tensor], weights: Sequence[float], rows: Tensor) -> Tensor:
-    out = memory.empty((rows.shape[0], tables[0].shape[1]), torch.float32, rows.device)
-    native.run("gather", [native.table(table) for table in tables], weights, address(rows), *out.shape, address(out))
-    return out
-
-
-def scatter_add(table: Tensor, rows: Tensor, values: Tensor, weight: float) -> None:
-    native.run("scatter_add", native.table(table), address(rows), *values.shape, address(values), weight)
-
-
 def drop_messages(x: Tensor, dropout: Dropout, first_column: int) -> None:
     for view in x:
         native.run("drop_messages", native.table(view), *view.shape, first_column, native.dropout(dropout))
+
+
+def uniform(seed: Tensor, stream: int, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+    out = seed.new_empty((rows, columns), dtype=torch.float32)
+    native.module.uniform_grid(int(seed), stream, rows, columns, out.data_ptr())
+    return out.to(dtype)
 
 
 def info_nce(
@@ -34,13 +27,6 @@ def info_nce(
     outputs = (address(to_a), address(to_b)) if gradients else (0, 0)
     problem = native.module.InfoNce(address(a), address(b), address(mask), *a.shape, temperature, *outputs)
     return a.new_tensor(native.run("info_nce", problem)), to_a, to_b
-
-
-def candidate_scores(query: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
-    out = query.new_empty(candidates.shape)
-    shape = (*candidates.shape, query.shape[1])
-    native.run("candidate_scores", address(query), native.table(table), address(candidates), *shape, address(out))
-    return out
 
 
 def topk(users: Tensor, items: Tensor, k: int, exclude: Graph | None, rows: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,9 @@ except ModuleNotFoundError as error:
 
 _TABLES = dict(module.instruction_sets())
 _chosen = [next(iter(_TABLES))]
-_PROCESS = os.getpid()
+# libgomp hangs in a forked child that asks for its parent's threads.
+_forks: list[None] = []
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 def instruction_sets() -> list[str]:
@@ -42,8 +44,7 @@ def use_instruction_set(name: str) -> Iterator[None]:
 
 
 def threads() -> int:
-    # libgomp hangs in a forked child that asks for its parent's threads.
-    return torch.get_num_threads() if os.getpid() == _PROCESS else 1
+    return 1 if _forks else torch.get_num_threads()
 
 
 def run(kernel: str, *arguments: Any) -> Any:

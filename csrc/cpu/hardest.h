@@ -1,0 +1,157 @@
+// Each query's best candidate, in several tables at once.
+//
+// The queries fit in the L2 cache and the tables do not, so the (query, candidate) pairs are first grouped by
+// candidate. Each thread then walks its own part of the tables once, in rising order, and keeps its best so far for
+// every query. Instructions bound it.
+#pragma once
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace fastgcl {
+namespace {
+
+class Contest {
+ public:
+  Contest(const Hardest& p, int threads)
+      : p_(p),
+        pairs_(p.batch * p.count),
+        shares_(pairs_ > 4096 ? threads : 1),
+        places_(shares_ * kBins),
+        sorted_(pairs_),
+        best_(shares_ * p.batch) {}
+
+  void run() const {
+    group();
+    for (int64_t first = 0; first < p_.hops; first += kTables) {
+#pragma omp parallel num_threads(shares_)
+      {
+#pragma omp for schedule(static)
+        for (int share = 0; share < shares_; ++share) {
+          p_.bfloat16 ? score<BFloat16>(first, share) : score<float>(first, share);
+        }
+#pragma omp for schedule(static) nowait
+        for (int64_t b = 0; b < p_.batch; ++b) decide(first, b);
+      }
+    }
+  }
+
+ private:
+  // Tuned with MixGCF on Yelp2018, on an Ice Lake Xeon.
+  static constexpr int kTables = 4, kBins = 1 << 12, kAhead = 8;
+  using Four = float __attribute__((vector_size(16)));
+  using FourInts = int32_t __attribute__((vector_size(16)));
+
+  struct Pair {
+    int32_t row, query, place;  // place is among the query's candidates
+  };
+
+  // One lane for each table. Of equal scores the lower place wins, so the order of the pairs changes nothing.
+  struct Best {
+    Four score;
+    FourInts place;
+
+    FASTGCL_INLINE void meet(const Best& other) {
+      const FourInts wins = (other.score > score) | ((other.score == score) & (other.place < place));
+      score = wins ? other.score : score;
+      place = wins ? other.place : place;
+    }
+  };
+
+  // A counting sort by bins of neighbouring rows.
+  void group() const {
+    int shift = 0;
+    while (p_.rows >> shift >= kBins) ++shift;
+    const auto deal = [&](int share, auto visit) {
+      int64_t* places = places_ + share * kBins;
+      const int64_t count = p_.count, *row = p_.candidates + p_.batch * share / shares_ * count;
+      for (int64_t b = p_.batch * share / shares_, end = p_.batch * (share + 1) / shares_; b < end; ++b) {
+        for (int64_t m = 0; m < count; ++m, ++row) visit(places[*row >> shift], *row, b, m);
+      }
+    };
+#pragma omp parallel num_threads(shares_)
+    {
+#pragma omp for schedule(static)
+      for (int share = 0; share < shares_; ++share) {
+        std::memset(places_ + share * kBins, 0, kBins * sizeof(int64_t));
+        deal(share, [](int64_t& size, int32_t, int32_t, int32_t) { ++size; });
+      }
+#pragma omp single
+      for (int64_t bin = 0, total = 0; bin < kBins; ++bin) {
+        for (int share = 0; share < shares_; ++share) {
+          const int64_t size = places_[share * kBins + bin];
+          places_[share * kBins + bin] = total;
+          total += size;
+        }
+      }
+#pragma omp for schedule(static) nowait
+      for (int share = 0; share < shares_; ++share) {
+        deal(share, [to = &sorted_[0]](int64_t& at, int32_t row, int32_t b, int32_t m) { to[at++] = {row, b, m}; });
+      }
+    }
+  }
+
+  // The sums of four vectors' lanes. Each is added up in the same order, so equal rows score equally.
+  FASTGCL_INLINE static Four sums(const Vec (&totals)[kTables]) {
+    Four x[kTables];
+#pragma GCC unroll 4
+    for (int t = 0; t < kTables; ++t) x[t] = fold<kLanes, 4>(&totals[t], [](auto a, auto b) { return a + b; });
+    const auto pairs = [](Four a, Four b) { return Four{a[0], a[1], b[0], b[1]} + Four{a[2], a[3], b[2], b[3]}; };
+    const Four a = pairs(x[0], x[1]), b = pairs(x[2], x[3]);
+    return Four{a[0], a[2], b[0], b[2]} + Four{a[1], a[3], b[1], b[3]};
+  }
+
+  template <typename T>
+  void score(int64_t first, int share) const {
+    const int64_t d = p_.d, whole = d / kLanes * kLanes, end = pairs_ * (share + 1) / shares_;
+    const float* queries[kTables];
+    const T* tables[kTables];
+    for (int t = 0; t < kTables; ++t) {  // a short last group repeats its last table
+      queries[t] = p_.queries[lesser(first + t, p_.hops - 1)];
+      tables[t] = static_cast<const T*>(p_.tables[lesser(first + t, p_.hops - 1)]);
+    }
+    Best* best = best_ + share * p_.batch;
+    for (int64_t b = 0; b < p_.batch; ++b) best[b] = {Four{} - kInfinity, FourInts{}};
+    const Pair* sorted = sorted_;
+    for (int64_t at = pairs_ * share / shares_; at < end; ++at) {
+      const Pair pair = sorted[at], soon = sorted[lesser(at + kAhead, end - 1)];
+      const int64_t query = pair.query * d, row = pair.row * d;
+      Vec totals[kTables] = {};
+      for (int64_t c = 0; c < whole; c += kLanes) {
+        __builtin_prefetch(queries[0] + soon.query * d + c);
+#pragma GCC unroll 4
+        for (int t = 0; t < kTables; ++t) {
+          __builtin_prefetch(tables[t] + soon.row * d + c);
+          totals[t] += load(queries[t] + query + c) * load(tables[t] + row + c);
+        }
+      }
+      if (whole < d) {
+#pragma GCC unroll 4
+        for (int t = 0; t < kTables; ++t) {
+          totals[t] += load(queries[t] + query + whole, d - whole) * load(tables[t] + row + whole, d - whole);
+        }
+      }
+      best[pair.query].meet({sums(totals), FourInts{} + pair.place});
+    }
+  }
+
+  void decide(int64_t first, int64_t b) const {
+    Best best = best_[b];
+    for (int share = 1; share < shares_; ++share) best.meet(best_[share * p_.batch + b]);
+    for (int64_t t = 0; t < lesser(kTables, p_.hops - first); ++t) {
+      p_.winners[(first + t) * p_.batch + b] = p_.candidates[b * p_.count + best.place[t]];
+    }
+  }
+
+  const Hardest& p_;
+  const int64_t pairs_;
+  const int shares_;
+  const Buffer<int64_t> places_;
+  const Buffer<Pair> sorted_;
+  const Buffer<Best> best_;
+};
+
+void hardest(const Hardest& p, int threads) { Contest(p, threads).run(); }
+
+}  // namespace
+}  // namespace fastgcl

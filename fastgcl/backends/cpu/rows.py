@@ -1,0 +1,64 @@
+"""Launchers of the CPU kernels that visit listed rows of a table."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from fastgcl.backends import memory
+from fastgcl.backends.contract import Term
+from fastgcl.backends.cpu import native
+from fastgcl.backends.cpu.native import address
+
+
+def gather(tables: Sequence[Tensor], weights: Sequence[float], rows: Tensor) -> Tensor:
+    return gather_terms([Term(rows, *pair) for pair in zip(tables, weights, strict=True)])
+
+
+def gather_terms(terms: Sequence[Term]) -> Tensor:
+    rows, width = terms[0].rows, terms[0].values.shape[1]
+    out = memory.empty((rows.numel(), width), torch.float32, rows.device)
+    native.run("gather_terms", _packed(terms), width, out.data_ptr())
+    return out
+
+
+def scatter_add(table: Tensor, rows: Tensor, values: Tensor, weight: float) -> None:
+    add_terms(table, [Term(rows, values, weight)])
+
+
+def add_terms(table: Tensor, terms: Sequence[Term], fresh: bool = False) -> None:
+    native.run("add_terms", table.data_ptr(), table.dtype is torch.bfloat16, _packed(terms), table.shape[1], fresh)
+
+
+def _packed(terms: Sequence[Term]) -> list[tuple[int, int, int, bool, float, int]]:
+    return [
+        (rows.data_ptr(), rows.numel(), values.data_ptr(), values.dtype is torch.bfloat16, weight, address(shares))
+        for rows, values, weight, shares in terms
+    ]
+
+
+def candidate_scores(query: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
+    out = query.new_empty(candidates.shape)
+    shape = (*candidates.shape, query.shape[1])
+    native.run("candidate_scores", address(query), native.table(table), address(candidates), *shape, address(out))
+    return out
+
+
+def hardest(queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Tensor) -> Tensor:
+    winners = candidates.new_empty((len(tables), candidates.shape[0]))
+    # With bfloat16 storage, hop 0 is still float32.
+    for half, run in groupby(range(len(tables)), lambda hop: tables[hop].dtype is torch.bfloat16):
+        hops = list(run)
+        operands = ([side[hop].data_ptr() for hop in hops] for side in (queries, tables))
+        shape = (*candidates.shape, *tables[0].shape)
+        native.run("hardest", *operands, half, address(candidates), *shape, address(winners[hops[0]]))
+    return winners
+
+
+def mark(mask: Tensor, rows: Tensor) -> None:
+    native.module.mark(mask.data_ptr(), rows.data_ptr(), rows.numel())
+
+
+def inside(ids: Tensor, size: int, mask: Tensor | None) -> bool:
+    return native.module.inside(ids.data_ptr(), ids.numel(), size, address(mask))
