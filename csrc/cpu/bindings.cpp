@@ -102,6 +102,12 @@ PYBIND11_MODULE(_cpu, m) {
     k.hardest({from.data(), among.data(), bfloat16, candidates, std::ssize(tables), batch, count, rows, d, winners},
               threads);
   });
+  def("bpr", [](K k, const std::vector<std::tuple<A, A, I>>& given, I pairs, A mask, double norms, double squares,
+                int threads) {
+    std::vector<Operand> operands;
+    for (const auto& [values, gradient, each] : given) operands.push_back({values, gradient, each});
+    return k.bpr({operands.data(), std::ssize(operands), pairs, mask, norms, squares}, threads);
+  });
   def("drop_messages", [](K k, Table x, I rows, I d, I first_column, const Dropout& dropout, int threads) {
     k.drop_messages(x, rows, d, first_column, dropout, threads);
   });

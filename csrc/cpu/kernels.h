@@ -73,6 +73,20 @@ struct Hardest {
   int64_t* winners;  // [hops, batch]
 };
 
+// `each` values for every pair, and room for their gradient.
+struct Operand {
+  const float* values;
+  float* gradient;
+  int64_t each;
+};
+
+struct Bpr {
+  const Operand* operands;  // users, positives, negatives, and then those whose squares are penalised
+  int64_t size, pairs;
+  const bool* mask;
+  double norms, squares;
+};
+
 struct InfoNce {
   const float* a;
   const float* b;
@@ -105,6 +119,7 @@ struct Kernels {
   void (*candidate_scores)(const float* query, Table table, const int64_t* candidates, int64_t batch, int64_t count,
                            int64_t d, float* out, int threads);
   void (*hardest)(const Hardest&, int threads);
+  double (*bpr)(const Bpr&, int threads);
 };
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

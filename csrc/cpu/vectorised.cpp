@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with FASTGCL_KERNELS naming that build's table.
 #include "adam.h"
+#include "bpr.h"
 #include "hardest.h"
 #include "info_nce.h"
 #include "kernels.h"
@@ -9,7 +10,7 @@
 
 namespace fastgcl {
 
-const Kernels FASTGCL_KERNELS = {product,   adam,          info_nce,         topk,   gather_terms,
-                                 add_terms, drop_messages, candidate_scores, hardest};
+const Kernels FASTGCL_KERNELS = {product,   adam,          info_nce,         topk,    gather_terms,
+                                 add_terms, drop_messages, candidate_scores, hardest, bpr};
 
 }  // namespace fastgcl

@@ -6,6 +6,7 @@ This is the oracle for the CPU's versions, and what a GPU runs, where a captured
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastgcl import rng
@@ -41,6 +42,36 @@ def hardest(queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Ten
 def best_of(scores: Tensor, candidates: Tensor) -> Tensor:
     """The first of each row's best-scoring candidates."""
     return candidates.gather(1, scores.max(1, keepdim=True).indices).squeeze(1)
+
+
+def bpr(
+    operands: Sequence[Tensor], mask: Tensor | None, norms: float, squares: float
+) -> tuple[Tensor, Sequence[Tensor]]:
+    pairs, width = operands[0].shape
+    weight = operands[0].new_full((pairs, 1), 1 / pairs)
+    values = [x.view(pairs, -1) for x in operands]
+    if mask is not None:
+        weight = mask[:, None].to(weight.dtype) / mask.sum().clamp(min=1)
+        values = [torch.where(mask[:, None], x, 0) for x in values]
+    user, positive, negative, *penalised = values
+    gaps = negative.view(pairs, -1, width) - positive[:, None]
+    margins = (user[:, None] * gaps).sum(2)
+    losses = F.softplus(margins.logsumexp(1, keepdim=True))
+    chances = (margins - losses).exp() * weight
+    gradients = [
+        (chances[:, :, None] * gaps).sum(1),
+        -chances.sum(1, keepdim=True) * user,
+        chances[:, :, None] * user[:, None],
+    ]
+    for x in penalised:
+        losses = losses.add(x.square().sum(1, keepdim=True), alpha=squares / 2)
+        gradients.append(x * (squares * weight))
+    for x, gradient in zip((user, positive) if norms else (), gradients, strict=False):
+        norm = torch.linalg.vector_norm(x)
+        # Each pair carries the norm, and the mean over pairs must leave it over B.
+        losses = losses + norms * norm * weight
+        gradient.addcmul_(x, torch.where(norm > 0, norms / norm, 0) * weight)
+    return (losses * weight).sum(), [gradient.view(x.shape) for gradient, x in zip(gradients, operands, strict=True)]
 
 
 def uniform(seed: Tensor, stream: int, rows: int, columns: int, dtype: torch.dtype) -> Tensor:

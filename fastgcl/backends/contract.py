@@ -134,6 +134,11 @@ class Fusions(Protocol):
     def hardest(self, queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Tensor) -> Tensor:
         """For each query ``[B, d]`` and its table, the first best-scoring of ``candidates`` ``[B, M]``: ``[H, B]``."""
 
+    def bpr(
+        self, operands: Sequence[Tensor], mask: Tensor | None, norms: float, squares: float
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """``ops.bpr`` and its gradient to each of: users, positives, negatives, and any penalised rows."""
+
     def uniform(self, seed: Tensor, stream: int, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
         """``rng.uniform`` of a stream's ``rng.grid``."""
 

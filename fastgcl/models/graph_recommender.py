@@ -1,7 +1,6 @@
 """The shared shape of the models: a table, an encoder that yields hops, a pooling and a negative sampler."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -12,24 +11,14 @@ from fastgcl.backends import memory
 from fastgcl.data import Batch, Dataset
 from fastgcl.graph import Graph
 from fastgcl.models.base import Recommender
-from fastgcl.models.losses import bpr, squared_penalty
 from fastgcl.models.pooling import Pooling
-from fastgcl.models.samplers import Negatives, Sampler, make_sampler
+from fastgcl.models.samplers import Sampler, make_sampler
+from fastgcl.models.triples import Triples
 from fastgcl.ops import Hops, Propagation
 from fastgcl.ops.chain import MOST_LAYERS
 from fastgcl.ops.shard import ColumnShard
 
 STORAGES = {"float32": None, "bfloat16": torch.bfloat16}
-
-
-@dataclass(frozen=True)
-class Triples:
-    """A batch after encoding. ``user`` and ``positive`` are pooled, ``[B, D]``."""
-
-    hops: Hops
-    user: Tensor
-    positive: Tensor
-    negatives: Negatives
 
 
 class GraphRecommender(Recommender):
@@ -110,13 +99,11 @@ class GraphRecommender(Recommender):
         items = self.sampler.draw(self.interactions, batch.users, self.negatives * each, batch.seed)
         candidates = (items + self.data.num_users).view(-1, each)
         hops = _as_hops(self.encode(batch.seed, torch.cat([batch.users, batch.positives, candidates.flatten()])))
-        user, positive = self.pooling.read(hops, batch.users), self.pooling.read(hops, batch.positives)
+        user, positive = self.pooling.read(hops, batch.users), self.pooling.blend(hops, batch.positives)
         return Triples(hops, user, positive, self.sampler.choose(hops, self.pooling, batch, user, candidates))
 
     def loss(self, batch: Batch) -> Tensor:
-        t = self.triples(batch)
-        penalty = squared_penalty(batch, t.hops.at(0, batch.users), t.hops.at(0, batch.positives), t.negatives.at(0))
-        return bpr(batch, t.user, t.positive, t.negatives.pooled) + self.reg * penalty
+        return self.triples(batch).bpr(batch, squares=self.reg)
 
     def embed(self) -> Tensor:
         return self.pooling.read(_as_hops(self.encode()), torch.arange(len(self.table), device=self.device))

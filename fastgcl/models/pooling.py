@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fastgcl import checks
-from fastgcl.ops import Hops
+from fastgcl.ops import Hops, Read
+from fastgcl.ops.blend import Rows, as_tensor
 
 POOLINGS = ("mean", "sum", "concat", "final", "weighted")
 
@@ -32,11 +33,15 @@ class Pooling:
 
     def read(self, hops: Hops, rows: Tensor, view: int = 0) -> Tensor:
         """The pooled embeddings of ``rows``, ``[len(rows), D]``."""
+        return as_tensor(self.blend(hops, rows, view))
+
+    def blend(self, hops: Hops, rows: Tensor, view: int = 0) -> Rows:
+        """As ``read``, but left for a loss to gather where that is possible."""
         if len(hops) != len(self.weights):
             raise ValueError(f"the encoder gave {len(hops)} hops, but hops 0 to layers make {len(self.weights)}")
         if self.concat:
             return self.combine(lambda hop: hops.at(hop, rows, view))
-        return hops.pool(self.weights, rows, view)
+        return hops.blend([Read(hop, rows, self.weights[hop]) for hop in self.used], view)
 
     def combine(self, at: Callable[[int], Tensor]) -> Tensor:
         """Pool rows that ``at(hop)`` gives. It is not asked for a hop of weight 0."""

@@ -1,8 +1,5 @@
 """Negative samplers. Each works with any encoder that yields an embedding per hop."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -12,17 +9,10 @@ from fastgcl.backends.composite import best_of
 from fastgcl.data import Batch
 from fastgcl.graph import Graph
 from fastgcl.models.pooling import Pooling
-from fastgcl.ops import Hops, Read
+from fastgcl.models.triples import Negatives
+from fastgcl.ops import Blend, Hops, Read
 
 SAMPLERS = ("uniform", "popularity", "dns", "mixgcf")
-
-
-@dataclass(frozen=True)
-class Negatives:
-    """One negative per slot. With K negatives for each of B pairs there are B·K slots, pair by pair."""
-
-    pooled: Tensor  # [slots, D]
-    at: Callable[[int], Tensor]  # a hop's [slots, d]
 
 
 class Sampler:
@@ -36,8 +26,8 @@ class Sampler:
 
     def choose(self, hops: Hops, pooling: Pooling, batch: Batch, user: Tensor, candidates: Tensor) -> Negatives:
         """Make each slot's negative for ``user`` ``[B, D]`` from its ``candidates`` ``[slots, M]``, table rows."""
-        rows = candidates[:, 0]
-        return Negatives(pooling.read(hops, rows), lambda hop: hops.at(hop, rows))
+        rows = candidates[:, 0].contiguous()
+        return Negatives(pooling.blend(hops, rows), lambda hop: hops.blend([Read(hop, rows)]))
 
 
 class Popularity(Sampler):
@@ -103,11 +93,11 @@ class Hardest(Sampler):
                 return [Read(hop, chosen[hop], weight)]
             return [Read(hop, chosen[hop], weight, rests[hop]), Read(hop, positives, weight, shares[hop])]
 
-        def at(hop: int) -> Tensor:
+        def at(hop: int) -> Blend:
             return hops.blend(reads(hop))
 
         if pooling.concat:
-            return Negatives(pooling.combine(at), at)
+            return Negatives(pooling.combine(lambda hop: at(hop).tensor()), at)
         return Negatives(hops.blend([read for hop in pooling.used for read in reads(hop, pooling.weights[hop])]), at)
 
 

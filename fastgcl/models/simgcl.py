@@ -7,7 +7,6 @@ from torch import Tensor
 from fastgcl import checks, ops
 from fastgcl.data import Batch, Dataset
 from fastgcl.models.graph_recommender import GraphRecommender
-from fastgcl.models.losses import bpr, norm_penalty
 from fastgcl.ops.info_nce import checked_temperature
 
 
@@ -34,8 +33,8 @@ class SimGCL(GraphRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         t = self.triples(batch)
-        loss = bpr(batch, t.user, t.positive, t.negatives.pooled) + self.reg * norm_penalty(batch, t.user, t.positive)
+        loss = t.bpr(batch, norms=self.reg)
         for rows, mask in batch.distinct():
-            one, other = self.pooling.read(t.hops, rows, view=1), self.pooling.read(t.hops, rows, view=2)
+            one, other = self.pooling.blend(t.hops, rows, view=1), self.pooling.blend(t.hops, rows, view=2)
             loss = loss + self.cl_weight * ops.info_nce(one, other, self.temperature, mask)
         return loss

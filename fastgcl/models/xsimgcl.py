@@ -7,7 +7,6 @@ from torch import Tensor
 from fastgcl import checks, ops
 from fastgcl.data import Batch, Dataset
 from fastgcl.models.graph_recommender import GraphRecommender
-from fastgcl.models.losses import bpr, norm_penalty
 from fastgcl.ops.info_nce import checked_temperature
 
 
@@ -40,8 +39,8 @@ class XSimGCL(GraphRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         t = self.triples(batch)
-        loss = bpr(batch, t.user, t.positive, t.negatives.pooled) + self.reg * norm_penalty(batch, t.user, t.positive)
+        loss = t.bpr(batch, norms=self.reg)
         for rows, mask in batch.distinct():
-            output, layer = self.pooling.read(t.hops, rows), t.hops.at(self.cl_layer, rows)
+            output, layer = self.pooling.blend(t.hops, rows), t.hops.blend([ops.Read(self.cl_layer, rows)])
             loss = loss + self.cl_weight * ops.info_nce(output, layer, self.temperature, mask)
         return loss

@@ -6,7 +6,7 @@ gradient; one node at the root of the autograd graph then adds up all the notes.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,22 +15,11 @@ from torch.autograd.function import once_differentiable
 from fastgcl import checks
 from fastgcl.backends import fusions, kernels, memory
 from fastgcl.backends.composite import best_of
-from fastgcl.backends.contract import Term
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
+from fastgcl.ops.blend import Blend, Notes, Read, Route
 from fastgcl.ops.chain import Chain, add_gradient, chain_seed, checked_settings, row_mask
 from fastgcl.ops.shard import ColumnShard
-
-Notes = list[list[Term]]
-
-
-class Read(NamedTuple):
-    """One hop at ``rows``, times ``weight``, and each row times its one of ``shares``, which carry no gradient."""
-
-    hop: int
-    rows: Tensor
-    weight: float = 1.0
-    shares: Tensor | None = None
 
 
 class Hops:
@@ -59,27 +48,29 @@ class Hops:
 
     def at(self, hop: int, rows: Tensor, view: int = 0) -> Tensor:
         """One hop at ``rows``, as ``[len(rows), d]``."""
-        return self._read([Read(self._hop(hop), self._rows(rows))], view)
+        return self.blend([Read(hop, rows)], view).tensor()
 
     def pool(self, weights: Sequence[float], rows: Tensor, view: int = 0) -> Tensor:
         """``Σ weights[l] · hop l`` at ``rows``, as ``[len(rows), d]``."""
         if len(weights) != len(self) or not any(weights):
             raise ValueError(f"weights is {list(weights)}, but it needs {len(self)} values, one per hop, not all 0")
-        rows = self._rows(rows)
-        return self._read([Read(hop, rows, float(weight)) for hop, weight in enumerate(weights) if weight], view)
+        return self.blend([Read(hop, rows, weight) for hop, weight in enumerate(weights) if weight], view).tensor()
 
-    def blend(self, reads: Sequence[Read], view: int = 0) -> Tensor:
-        """The sum of reads of equal length, as ``[len(rows), d]``."""
+    def blend(self, reads: Sequence[Read], view: int = 0) -> Blend:
+        """The sum of reads of equal length. It is gathered when a loss or ``Blend.tensor`` asks for it."""
         if not reads:
             raise ValueError("reads is empty, but a blend needs at least one")
-        first, checked = self._tables[0], list[Read]()
-        for hop, rows, weight, shares in reads:
-            rows = self._rows(rows, checked[0].rows.numel() if checked else "rows")
+        first, checked, known = self._tables[0], list[Read](), dict[int, Tensor]()
+        for hop, given, weight, shares in reads:
+            if (rows := known.get(id(given))) is None:
+                count = checked[0].rows.numel() if checked else "rows"
+                arguments.tensor("rows", given, (count,), arguments.INTEGERS, first.device)
+                rows = known[id(given)] = arguments.ids("rows", given, first.shape[0], self._computed)
             if shares is not None:
                 arguments.tensor("shares", shares, (rows.numel(),), (first.dtype,), first.device)
                 shares = shares.detach().contiguous()
             checked.append(Read(self._hop(hop), rows, float(weight), shares))
-        return self._read(checked, view)
+        return Blend(self._root, self._view(view), Route(self._notes, checked, self._shard))
 
     def scores(self, hop: int, query: Tensor, candidates: Tensor, view: int = 0) -> Tensor:
         """Inner products of ``query`` ``[B, d]`` with one hop at ``candidates`` ``[B, M]``, without gradient."""
@@ -110,19 +101,11 @@ class Hops:
         candidates = arguments.ids("candidates", candidates, first.shape[0], self._computed)
         return own, [tables[self._hop(hop)] for hop in queries], candidates
 
-    def _read(self, reads: list[Read], view: int) -> Tensor:
-        return _Read.apply(self._root, self._notes, self._view(view), reads, self._shard)
-
     def _view(self, view: int) -> list[Tensor]:
         return self._views[checks.whole("view", view, 0, self.views - 1)]
 
     def _hop(self, hop: int) -> int:
         return checks.whole("hop", hop, 0, len(self._tables) - 1)
-
-    def _rows(self, rows: Tensor, count: int | str = "rows") -> Tensor:
-        first = self._tables[0]
-        arguments.tensor("rows", rows, (count,), arguments.INTEGERS, first.device)
-        return arguments.ids("rows", rows, first.shape[0], self._computed)
 
 
 class Propagation(Hops):
@@ -184,22 +167,3 @@ class _Root(torch.autograd.Function):
         notes = list(ctx.notes)
         ctx.notes[:] = [[] for _ in notes]
         return None, None, *ctx.gradients(notes, ctx.sources)
-
-
-class _Read(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, root: Tensor, notes: Notes, tables: list[Tensor], reads: list[Read], shard: ColumnShard | None
-    ) -> Tensor:
-        ctx.notes, ctx.reads, ctx.shard = notes, reads, shard
-        values = fusions(root).gather_terms([Term(one.rows, tables[one.hop], one.weight, one.shares) for one in reads])
-        return shard.whole(values) if shard else values
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, ...]:
-        # Every rank computes the same loss, so each already holds the gradient of its own columns.
-        gradient = ctx.shard.own(gradient) if ctx.shard else gradient.contiguous()
-        for hop, rows, weight, shares in ctx.reads:
-            ctx.notes[hop].append(Term(rows, gradient, weight, shares))
-        return (None,) * 5

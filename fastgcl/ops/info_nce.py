@@ -9,25 +9,36 @@ from torch.autograd.function import once_differentiable
 from fastgcl import checks
 from fastgcl.backends import kernels
 from fastgcl.ops import arguments
+from fastgcl.ops.blend import Blend, Operands, Rows
 from fastgcl.ops.registry import register
 
 # Below this, sums of logits can overflow float32.
 LEAST_TEMPERATURE = 1e-20
 
 
-def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2, mask: Tensor | None = None) -> Tensor:
+def info_nce(a: Rows, b: Rows, temperature: float = 0.2, mask: Tensor | None = None) -> Tensor:
     """The mean over i of ``-log softmax_j(cos(a_i, b_j) / temperature)[i]``, for two ``[B, d]`` views.
 
     Rows that are false in ``mask`` ``[B]`` take no part. The B × B matrix is never stored.
     """
+    if not isinstance(a, Blend) and not isinstance(b, Blend):
+        _check(a, b, mask)
+        gradients = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+        return _op(a, b, checked_temperature(temperature), mask, gradients)[0]
+    operands = Operands(a, b)
+    a, b = operands.values
+    _check(a, b, mask)
+    loss, *slopes = _run(a.detach(), b.detach(), checked_temperature(temperature), mask, operands.need_gradients())
+    return operands.result(loss, slopes)
+
+
+def _check(a: Tensor, b: Tensor, mask: Tensor | None) -> None:
     arguments.tensor("a", a, ("B", "d"))
     arguments.tensor("b", b, tuple(a.shape), (a.dtype,), a.device)
     if a.numel() == 0:
         raise ValueError(f"a has shape {list(a.shape)}, but InfoNCE needs at least one row and one column")
     if mask is not None:
         arguments.tensor("mask", mask, (a.shape[0],), (torch.bool,), a.device)
-    gradients = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    return _op(a, b, checked_temperature(temperature), mask, gradients)[0]
 
 
 def checked_temperature(temperature: float) -> float:

@@ -1,6 +1,6 @@
 """The C++ kernels of csrc/cpu."""
 
-from fastgcl.backends.cpu.dense import adam, drop_messages, info_nce, topk, uniform
+from fastgcl.backends.cpu.dense import adam, bpr, drop_messages, info_nce, topk, uniform
 from fastgcl.backends.cpu.native import instruction_set, instruction_sets, threads, use_instruction_set
 from fastgcl.backends.cpu.rows import (
     add_terms,
@@ -17,6 +17,7 @@ from fastgcl.backends.cpu.sparse import product, reach, sample_negatives
 __all__ = [
     "adam",
     "add_terms",
+    "bpr",
     "candidate_scores",
     "drop_messages",
     "gather",

@@ -1,5 +1,7 @@
 """Launchers of the CPU kernels on whole dense matrices."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -20,13 +22,21 @@ def uniform(seed: Tensor, stream: int, rows: int, columns: int, dtype: torch.dty
     return out.to(dtype)
 
 
+def bpr(
+    operands: Sequence[Tensor], mask: Tensor | None, norms: float, squares: float
+) -> tuple[Tensor, Sequence[Tensor]]:
+    pairs, gradients = operands[0].shape[0], [torch.empty_like(x) for x in operands]
+    packed = [(x.data_ptr(), to.data_ptr(), x.numel() // pairs) for x, to in zip(operands, gradients, strict=True)]
+    return operands[0].new_full((), native.run("bpr", packed, pairs, address(mask), norms, squares)), gradients
+
+
 def info_nce(
     a: Tensor, b: Tensor, temperature: float, mask: Tensor | None, gradients: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     to_a, to_b = (a.new_empty(a.shape[0] if gradients else 0, a.shape[1]) for _ in range(2))
     outputs = (address(to_a), address(to_b)) if gradients else (0, 0)
     problem = native.module.InfoNce(address(a), address(b), address(mask), *a.shape, temperature, *outputs)
-    return a.new_tensor(native.run("info_nce", problem)), to_a, to_b
+    return a.new_full((), native.run("info_nce", problem)), to_a, to_b
 
 
 def topk(users: Tensor, items: Tensor, k: int, exclude: Graph | None, rows: Tensor | None) -> tuple[Tensor, Tensor]:
