@@ -225,8 +225,9 @@ def _floor(name: str, load: Workload, model: GraphRecommender, draws: Draws) -> 
     partial_hops = (share(draws.candidates.flatten()) + share(draws.candidates[:, 0])) / load.graph.nnz
     floor["products"] = (2 * (LAYERS - 1) + partial_hops, product)
     if name == "mixgcf":
-        query, scores = load.normal(len(draws.users), WIDTH), ops.Hops([table]).scores
-        floor["scores"] = (LAYERS + 1, partial(scores, 0, query, draws.candidates))
+        queries = dict.fromkeys(range(LAYERS + 1), load.normal(len(draws.users), WIDTH))
+        hops = ops.Hops(ops.propagate(load.graph, table.detach(), LAYERS))
+        floor["scores"] = (1, partial(hops.hardest, queries, draws.candidates))
     return floor
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def whole(name: str, value: Any, least: int = 0, most: int = 2**31 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{name} is {value!r}, but it must be a whole number")
     if not least <= int(value) <= most:
         bound = f"at least {least}" if int(value) < least else f"at most {most}"
@@ -20,7 +20,7 @@ def seed(value: Any) -> int:
 
 
 def finite(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} is {value!r}, but it must be a number")
     if not math.isfinite(value):
         raise ValueError(f"{name} is {value}, but it must be finite")

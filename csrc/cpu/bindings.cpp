@@ -36,6 +36,25 @@ std::vector<Term> unpacked(const Terms& terms) {
   return result;
 }
 
+using Views = std::tuple<Address, bool, int64_t>;  // [views, rows, d]: its address, whether it is bfloat16, and views
+using Draws = std::tuple<std::vector<float>, int64_t, uint32_t, int64_t, int64_t>;  // as contract.py's Noise
+
+// Views with operands of their own go one by one: together they would overflow the cache.
+void product_of_views(const Kernels& k, const Schedule& schedule, Views x, Views out, int64_t rows, int64_t d,
+                      Address needed, Address live, const Draws& draws, const Dropout& dropout, int threads) {
+  const auto& [eps, seed, hop, first_column, width] = draws;
+  const auto table = [d](Views views, int64_t first_row) {
+    const auto [address, bfloat16, count] = views;
+    return Table{Address{address.value + first_row * d * (bfloat16 ? 2 : 4)}, bfloat16};
+  };
+  const int64_t operands = std::get<2>(x);
+  for (uint32_t view = 0; view < operands; ++view) {
+    const Product product{schedule, table(x, view * schedule.columns), d, needed, live, dropout};
+    const Noise noise{eps.empty() ? nullptr : &eps[view], seed, hop, view, first_column, width};
+    k.product(product, noise, table(out, view * rows), std::get<2>(out) / operands, rows, threads);
+  }
+}
+
 std::vector<std::pair<std::string, const Kernels*>> instruction_sets() {
   std::vector<std::pair<std::string, const Kernels*>> sets;
 #ifdef FASTGCL_X86
@@ -72,10 +91,8 @@ PYBIND11_MODULE(_cpu, m) {
   const py::call_guard<py::gil_scoped_release> unlocked;
 
   py::class_<Table>(m, "Table").def(py::init<A, bool>());
-  py::class_<Schedule>(m, "Schedule").def(py::init<A, A, A, A, A, A, A, I, I, I, I>());
+  py::class_<Schedule>(m, "Schedule").def(py::init<A, A, A, A, A, A, A, I, I, I, I, I>());
   py::class_<Dropout>(m, "Dropout").def(py::init<I, uint32_t, uint32_t, float, bool>());
-  py::class_<Noise>(m, "Noise").def(py::init<A, I, uint32_t, uint32_t, I, I>());
-  py::class_<Product>(m, "Product").def(py::init<Schedule, Table, I, A, A, Dropout>());
   py::class_<Adam>(m, "Adam").def(py::init<A, A, A, float, float, float, float, float, float, float>());
   py::class_<InfoNce>(m, "InfoNce").def(py::init<A, A, A, I, I, double, A, A>());
   py::class_<TopK>(m, "TopK").def(py::init<A, A, I, I, I, I, A, A, A, A, A>());
@@ -83,9 +100,7 @@ PYBIND11_MODULE(_cpu, m) {
   py::class_<Kernels> kernels(m, "Kernels");
   const auto def = [&](const char* name, auto function) { kernels.def(name, function, unlocked); };
   using K = const Kernels&;
-  def("product", [](K k, const Product& p, const Noise& noise, Table out, I views, I rows, int threads) {
-    k.product(p, noise, out, views, rows, threads);
-  });
+  def("product", product_of_views);
   def("adam", [](K k, const Adam& adam, A gradient, I size, int threads) { k.adam(adam, gradient, size, threads); });
   def("info_nce", [](K k, const InfoNce& p, int threads) { return k.info_nce(p, threads); });
   def("topk", [](K k, const TopK& p, int threads) { k.topk(p, threads); });
@@ -114,6 +129,9 @@ PYBIND11_MODULE(_cpu, m) {
   def("candidate_scores", [](K k, A query, Table table, A candidates, I batch, I count, I d, A out, int threads) {
     k.candidate_scores(query, table, candidates, batch, count, d, out, threads);
   });
+  def("sample_negatives", [](K k, A indptr, A indices, I items, A users, I batch, I count, I seed, A out, int threads) {
+    k.sample_negatives(indptr, indices, items, users, batch, count, seed, out, threads);
+  });
 
   py::class_<Dictionary>(m, "Dictionary")
       .def(py::init<>())
@@ -139,12 +157,6 @@ PYBIND11_MODULE(_cpu, m) {
       unlocked);
 
   m.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
-  m.def(
-      "sample_negatives",
-      [](A indptr, A indices, I items, A users, I batch, I count, I seed, A out, int threads) {
-        sample_negatives(indptr, indices, items, users, batch, count, seed, out, threads);
-      },
-      unlocked);
   m.def("mark", [](A mask, A rows, I count) { mark(mask, rows, count); });
   m.def("inside", [](A ids, I count, I size, A mask) { return inside(ids, count, size, mask); });
   m.def("uniform_grid",

@@ -60,13 +60,19 @@ class Compactor {
     int32_t *target = target_.mine(), *indices = indices_.mine();
     int64_t *start = start_.mine(), pieces = 0, count = 0;
     float* values = values_.mine();
-    // List the pieces first, so that their edges are on their way before the copying starts.
     for (int64_t piece = 0; piece < e.pieces; ++piece) {
-      if (!p_.needed[row_of(e.target[piece])]) continue;
-      target[pieces++] = static_cast<int32_t>(piece);
-      prefetch(e.indices + e.start[piece], 48);
-      prefetch(e.values + e.start[piece], 48);
+      const bool needed = p_.needed[row_of(e.target[piece])];
+      target[pieces] = static_cast<int32_t>(piece);
+      pieces += needed;
+      count += needed * (e.start[piece + 1] - e.start[piece]);
     }
+    // Summing a few rows in vain costs less than copying the others.
+    if (8 * count > 7 * (e.start[e.pieces] - e.start[0])) return e;
+    for (int64_t kept = 0; kept < pieces; ++kept) {
+      prefetch(e.indices + e.start[target[kept]], 48);
+      prefetch(e.values + e.start[target[kept]], 48);
+    }
+    count = 0;
     for (int64_t kept = 0; kept < pieces; ++kept) {
       const int64_t piece = target[kept], begin = e.start[piece], size = e.start[piece + 1] - begin;
       target[kept] = e.target[piece];

@@ -38,7 +38,7 @@ class Contest {
 
  private:
   // Tuned with MixGCF on Yelp2018, on an Ice Lake Xeon.
-  static constexpr int kTables = 4, kBins = 1 << 12, kAhead = 8;
+  static constexpr int kTables = 4, kBins = 1 << 12, kAhead = 16;
   using Four = float __attribute__((vector_size(16)));
   using FourInts = int32_t __attribute__((vector_size(16)));
 

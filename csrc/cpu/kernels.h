@@ -18,10 +18,10 @@ struct Schedule {
   const int64_t* start;   // [pieces + 1] into indices and values
   const int32_t* indices;
   const float* values;
-  const int64_t* chunk_start;                     // [chunks + 1] into pieces; a chunk is one thread's unit of work
-  const int32_t* slot_row;                        // [slots]
-  const int64_t* hub_start;                       // [hubs + 1] into slots
-  int64_t chunks, hubs, most_edges, most_pieces;  // the last two are per chunk
+  const int64_t* chunk_start;  // [chunks + 1] into pieces; a chunk is one thread's unit of work
+  const int32_t* slot_row;     // [slots]
+  const int64_t* hub_start;    // [hubs + 1] into slots
+  int64_t columns, chunks, hubs, most_edges, most_pieces;  // the last two are per chunk
 };
 
 struct Dropout {
@@ -120,13 +120,13 @@ struct Kernels {
                            int64_t d, float* out, int threads);
   void (*hardest)(const Hardest&, int threads);
   double (*bpr)(const Bpr&, int threads);
+  void (*sample_negatives)(const int64_t* indptr, const int32_t* indices, int64_t items, const int64_t* users,
+                           int64_t batch, int64_t count, int64_t seed, int64_t* out, int threads);
 };
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;
 
 // These gain nothing from vector instructions.
-void sample_negatives(const int64_t* indptr, const int32_t* indices, int64_t items, const int64_t* users, int64_t batch,
-                      int64_t count, int64_t seed, int64_t* out, int threads);
 bool reach(const int64_t* indptr, const int32_t* indices, int64_t rows, const bool* mask, int64_t most_read,
            int64_t most_reached, bool* reached, int threads);
 void mark(bool* mask, const int64_t* rows, int64_t count);

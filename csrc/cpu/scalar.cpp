@@ -1,29 +1,8 @@
 // The kernels that only follow indices. Threads take spans of rows; branches and cache misses bound them.
-#include "../common/sample.h"
+#include "../common/rng.h"
 #include "kernels.h"
 
 namespace fastgcl {
-
-void sample_negatives(const int64_t* indptr, const int32_t* indices, int64_t items, const int64_t* users, int64_t batch,
-                      int64_t count, int64_t seed, int64_t* out, int threads) {
-  const uint32_t key = stream_key(seed, kNegatives, 0, 0);
-#pragma omp parallel for num_threads(threads) schedule(static) if (batch * count > 1024)
-  for (int64_t b = 0; b < batch; ++b) {
-    if (b + 8 < batch) __builtin_prefetch(indices + indptr[users[b + 8]]);
-    const int64_t first = indptr[users[b]], degree = indptr[users[b] + 1] - first;
-    const uint32_t own_key = row_key(key, static_cast<uint32_t>(b));
-    int64_t m = 0;
-    const auto take = [&]<int N>() {
-      for (; m + N <= count; m += N) {
-        uint32_t bits[N];
-        for (int i = 0; i < N; ++i) bits[i] = draw(own_key, static_cast<uint32_t>(m + i));
-        unseen_items<N>(indices + first, degree, items, bits, out + b * count + m);
-      }
-    };
-    take.operator()<8>();
-    take.operator()<1>();
-  }
-}
 
 static int64_t edges_of(const int64_t* indptr, int64_t rows, const bool* mask) {
   int64_t edges = 0;
@@ -52,11 +31,13 @@ void mark(bool* mask, const int64_t* rows, int64_t count) {
 }
 
 bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    if (static_cast<uint64_t>(ids[i]) >= static_cast<uint64_t>(size) || (mask && !mask[ids[i]])) return false;
-  }
-  return true;
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < count; ++i) signs |= ids[i] | (size - 1 - static_cast<uint64_t>(ids[i]));
+  if (signs >> 63 || !mask) return signs >> 63 == 0;
+  uint8_t all = 1;
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < count; ++i) all &= mask[ids[i]];
+  return all;
 }
 
 void uniform_grid(int64_t seed, uint32_t stream, int64_t rows, int64_t columns, float* out) {

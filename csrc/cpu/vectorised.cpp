@@ -6,11 +6,13 @@
 #include "kernels.h"
 #include "product.h"
 #include "rows.h"
+#include "sampler.h"
 #include "topk.h"
 
 namespace fastgcl {
 
-const Kernels FASTGCL_KERNELS = {product,   adam,          info_nce,         topk,    gather_terms,
-                                 add_terms, drop_messages, candidate_scores, hardest, bpr};
+const Kernels FASTGCL_KERNELS = {product,      adam,      info_nce,        topk,
+                                 gather_terms, add_terms, drop_messages,   candidate_scores,
+                                 hardest,      bpr,       sample_negatives};
 
 }  // namespace fastgcl

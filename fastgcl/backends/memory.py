@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,13 +23,12 @@ _idle: deque[mmap.mmap] = deque(maxlen=8)
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or size < _HUGE_PAGE or sys.platform != "linux" or _tracing():
+    if size < _HUGE_PAGE or device.type != "cpu" or sys.platform != "linux" or _tracing():
         return torch.empty(shape, dtype=dtype, device=device)
     block = _block(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
-    array = np.frombuffer(block, np.uint8, size)
-    weakref.finalize(array, _idle.append, block).atexit = False
-    storage = torch.from_numpy(array).untyped_storage()
-    return torch.empty(0, dtype=dtype).set_(storage, 0, tuple(shape))  # type: ignore[call-overload]
+    lease = memoryview(block)
+    weakref.finalize(lease, _idle.append, block).atexit = False
+    return torch.frombuffer(lease, dtype=dtype, count=size // dtype.itemsize).resize_(tuple(shape))
 
 
 def empty_like(x: Tensor) -> Tensor:

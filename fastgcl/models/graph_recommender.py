@@ -97,8 +97,9 @@ class GraphRecommender(Recommender):
         """Draw candidates, encode what they and the batch need, and let the sampler choose the negatives."""
         each = self.sampler.candidates
         items = self.sampler.draw(self.interactions, batch.users, self.negatives * each, batch.seed)
-        candidates = (items + self.data.num_users).view(-1, each)
-        hops = _as_hops(self.encode(batch.seed, torch.cat([batch.users, batch.positives, candidates.flatten()])))
+        rows = torch.cat([batch.users, batch.positives, items.flatten()])
+        candidates = rows[-items.numel() :].add_(self.data.num_users).view(-1, each)
+        hops = _as_hops(self.encode(batch.seed, rows))
         user, positive = self.pooling.read(hops, batch.users), self.pooling.blend(hops, batch.positives)
         return Triples(hops, user, positive, self.sampler.choose(hops, self.pooling, batch, user, candidates))
 

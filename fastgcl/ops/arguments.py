@@ -28,9 +28,10 @@ def tensor(
         raise TypeError(f"{name} is a {kind}, but it must be a dense tensor")
     if value.dtype not in dtypes:
         raise TypeError(f"{name} has dtype {value.dtype}, but it must be {' or '.join(map(str, dtypes))}")
-    if value.dim() != len(shape) or any(
-        not isinstance(wanted, str) and wanted != size for wanted, size in zip(shape, value.shape, strict=True)
-    ):
+    fits = len(sizes := value.shape) == len(shape)
+    for wanted, size in zip(shape, sizes, strict=False):
+        fits = fits and (isinstance(wanted, str) or wanted == size)
+    if not fits:
         raise ValueError(f"{name} has shape {list(value.shape)}, but it must be [{', '.join(map(str, shape))}]")
     if device is not None and value.device != device:
         raise ValueError(f"{name} is on device {value.device}, but the other arguments are on {device}; use .to()")

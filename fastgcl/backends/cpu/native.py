@@ -19,6 +19,7 @@ except ModuleNotFoundError as error:
     raise ImportError("fastgcl's CPU kernels are not built; run `pip install -e .` in the checkout") from error
 
 _TABLES = dict(module.instruction_sets())
+_NO_DROPOUT = module.Dropout(0, 0, 0, 1.0, False)
 _chosen = [next(iter(_TABLES))]
 # libgomp hangs in a forked child that asks for its parent's threads.
 _forks: list[None] = []
@@ -61,5 +62,5 @@ def table(tensor: Tensor) -> Any:
 
 def dropout(spec: Dropout | None) -> Any:
     if spec is None:
-        return module.Dropout(0, 0, 0, 1.0, False)
+        return _NO_DROPOUT
     return module.Dropout(int(spec.seed), spec.hop, rng.threshold(spec.rate), 1 / (1 - spec.rate), spec.transposed)

@@ -37,6 +37,6 @@ class Schedule:
         values = matrix.data.astype(np.float32, copy=False)
         arrays = (target, start, indices, values, chunk_start, slot_row, hub_start)
         self.tensors = [torch.from_numpy(array) for array in arrays]
-        counts = len(chunk_start) - 1, len(hub_start) - 1
+        counts = graph.shape[1], len(chunk_start) - 1, len(hub_start) - 1
         most = int(np.diff(start[chunk_start]).max()), int(np.diff(chunk_start).max())
         self.native = native.module.Schedule(*map(native.address, self.tensors), *counts, *most)

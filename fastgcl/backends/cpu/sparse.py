@@ -1,7 +1,6 @@
 """Launchers of the CPU kernels that walk a graph."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +21,6 @@ _MOST_REACHED = 0.8
 # A smaller graph's operand mostly stays in the L2 cache in any order.
 _LEAST_COLUMNS_TO_ORDER = 1 << 14
 _LEAST_EDGES_TO_ORDER = 1 << 18
-_NO_NOISE = (0, 0, 0, 0, 0, 0)
 
 
 def product(
@@ -35,22 +33,28 @@ def product(
     dropout: Dropout | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    views = len(noise.eps) if noise else x.shape[0]
-    out = memory.empty((views, graph.shape[0], x.shape[2]), dtype, x.device)
-    if not out.numel():
-        return out
-    plan = graph.derived(_schedule)
-    eps = torch.tensor(noise.eps, dtype=torch.float32) if noise else None
-    # Views with operands of their own go one by one: together they would overflow the cache.
-    for view, operand in enumerate(x):
-        spec = _NO_NOISE
-        if noise and eps is not None:
-            spec = (address(eps[view]), int(noise.seed), noise.hop, view, noise.first_column, noise.width)
-        problem = _problem(plan, operand, needed, live, dropout)
-        native.run(
-            "product", problem, native.module.Noise(*spec), native.table(out[view]), views // len(x), graph.shape[0]
-        )
+    (operands, _, width), rows = x.shape, graph.shape[0]
+    views = len(noise.eps) if noise else operands
+    out = memory.empty((views, rows, width), dtype, x.device)
+    if views * rows * width:
+        _launch(graph.derived(_schedule), x, out, needed, live, noise, dropout)
     return out
+
+
+def _launch(
+    plan: Schedule,
+    x: Tensor,
+    out: Tensor,
+    needed: Tensor | None = None,
+    live: Tensor | None = None,
+    noise: Noise | None = None,
+    dropout: Dropout | None = None,
+) -> None:
+    """Python runs on a cold cache between two products, so this makes no tensor and only one call."""
+    tables = [(one.data_ptr(), one.dtype is torch.bfloat16, one.shape[0]) for one in (x, out)]
+    drawn = (noise.eps, int(noise.seed), noise.hop, noise.first_column, noise.width) if noise else ((), 0, 0, 0, 0)
+    masks = address(needed), address(live)
+    native.run("product", plan.native, *tables, *out.shape[1:], *masks, drawn, native.dropout(dropout))
 
 
 def _schedule(graph: Graph) -> Schedule:
@@ -63,20 +67,14 @@ def _order(graph: Graph) -> np.ndarray:
     plain = cache(Schedule)
 
     def multiply(matrix: Graph, x: Tensor) -> Tensor:
-        out = memory.empty((matrix.shape[0], x.shape[1]), torch.float32, x.device)
-        silence = native.module.Noise(*_NO_NOISE)
-        native.run("product", _problem(plain(matrix), x, None, None, None), silence, native.table(out), 1, len(out))
-        return out
+        out = memory.empty((1, matrix.shape[0], x.shape[1]), torch.float32, x.device)
+        _launch(plain(matrix), x[None], out)
+        return out[0]
 
     with torch.autocast("cpu", enabled=False), torch.device("cpu"):
         order = similar_rows_together(graph, multiply)
     memory.release()
     return order
-
-
-def _problem(plan: Schedule, x: Tensor, needed: Tensor | None, live: Tensor | None, dropout: Dropout | None) -> Any:
-    masks = address(needed), address(live)
-    return native.module.Product(plan.native, native.table(x), x.shape[1], *masks, native.dropout(dropout))
 
 
 def reach(graph: Graph, mask: Tensor) -> Tensor | None:
@@ -91,5 +89,5 @@ def reach(graph: Graph, mask: Tensor) -> Tensor | None:
 def sample_negatives(seen: Graph, users: Tensor, count: int, seed: Tensor) -> Tensor:
     out = users.new_empty(users.shape[0], count)
     csr = address(seen.indptr), address(seen.indices), seen.shape[1]
-    native.module.sample_negatives(*csr, address(users), *out.shape, int(seed), address(out), native.threads())
+    native.run("sample_negatives", *csr, address(users), *out.shape, int(seed), address(out))
     return out
