@@ -1,5 +1,6 @@
 """What is timed. Building a case checks its results, so a wrong kernel is never timed."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -64,10 +65,9 @@ class Case:
     rounds: int = 5
 
     def measure(self, device: torch.device) -> dict[str, Any]:
-        parts = {name: run for name, (_, run) in self.floor.items()}
         # This is the warm-up too.
         peaks = {name: measure.extra_memory(run, device) for name, run in self.rivals.items()}
-        times = {name: measure.summary(t) for name, t in measure.interleaved(self.rivals | parts, self.rounds).items()}
+        times = {name: measure.summary(t) for name, t in measure.interleaved(self.rivals, self.rounds).items()}
         ours = times[OURS]["seconds"]
         rivals = {
             name: times[name] | {"ratio": times[name]["seconds"] / ours, "extra_bytes": peak}
@@ -77,9 +77,15 @@ class Case:
         if self.work:
             result["rate"] = {"value": self.work[0] / ours, "unit": f"{self.work[1]}/s"}
         if self.floor:
-            shares = {name: count * times[name]["seconds"] for name, (count, _) in self.floor.items()}
-            result["floor"] = {"parts": shares, "seconds": sum(shares.values()), "ratio": ours / sum(shares.values())}
+            result["floor"] = self._against_floor()
         return result
+
+    def _against_floor(self) -> dict[str, Any]:
+        """The two are close, and a machine's speed drifts while slow rivals run, so they get short turns alone."""
+        runs = {OURS: self.rivals[OURS]} | {name: run for name, (_, run) in self.floor.items()}
+        times = {name: statistics.median(t) for name, t in measure.interleaved(runs, 4 * self.rounds, 4).items()}
+        shares = {name: count * times[name] for name, (count, _) in self.floor.items()}
+        return {"parts": shares, "seconds": sum(shares.values()), "ratio": times[OURS] / sum(shares.values())}
 
 
 def agree(got: Any, wanted: Any, tolerance: float = 1e-4, spare_rows: int = 0) -> None:

@@ -19,7 +19,6 @@ Run = Callable[[], object]
 
 # A quick rival repeats for about this long in each round, so that it gets more samples than a slow one.
 _TURN_SECONDS = 0.5
-_MOST_REPEATS = 8
 
 
 def seconds(run: Run) -> float:
@@ -30,13 +29,13 @@ def seconds(run: Run) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(runs: Mapping[str, Run], rounds: int) -> dict[str, list[float]]:
+def interleaved(runs: Mapping[str, Run], rounds: int, most_repeats: int = 8) -> dict[str, list[float]]:
     """Each run's times. They take turns, so that a change in the machine's speed hits them all."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
             turn = [seconds(run)]
-            while sum(turn) < _TURN_SECONDS and len(turn) < _MOST_REPEATS:
+            while sum(turn) < _TURN_SECONDS and len(turn) < most_repeats:
                 turn.append(seconds(run))
             times[name] += turn
     return times
