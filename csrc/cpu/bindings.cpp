@@ -158,7 +158,7 @@ PYBIND11_MODULE(_cpu, m) {
 
   m.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
   m.def("mark", [](A mask, A rows, I count) { mark(mask, rows, count); });
-  m.def("inside", [](A ids, I count, I size, A mask) { return inside(ids, count, size, mask); });
+  m.def("inside", [](A ids, I count, I size, A mask, int threads) { return inside(ids, count, size, mask, threads); });
   m.def("uniform_grid",
         [](I seed, uint32_t stream, I rows, I columns, A out) { uniform_grid(seed, stream, rows, columns, out); });
   m.def(

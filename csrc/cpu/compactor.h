@@ -84,6 +84,28 @@ class Compactor {
     return closed(target, pieces, count);
   }
 
+  // Copies the edges whose bits are set, and returns their number. It may write up to a vector past them, but not
+  // past what it has read, so it works in place.
+  FASTGCL_INLINE static int copy_chosen(uint64_t bits, const int32_t* columns, const float* weights, int32_t* indices,
+                                        float* values) {
+    int count = 0;
+#if defined(__AVX512F__)
+#pragma GCC unroll 4
+    for (int first = 0; first < 64; first += kLanes) {
+      const __mmask16 some = bits >> first;
+      _mm512_storeu_si512(indices + count, _mm512_maskz_compress_epi32(some, _mm512_loadu_si512(columns + first)));
+      _mm512_storeu_ps(values + count, _mm512_maskz_compress_ps(some, _mm512_maskz_loadu_ps(some, weights + first)));
+      count += __builtin_popcount(some);
+    }
+#else
+    for (; bits; bits &= bits - 1, ++count) {
+      indices[count] = columns[__builtin_ctzll(bits)];
+      values[count] = weights[__builtin_ctzll(bits)];
+    }
+#endif
+    return count;
+  }
+
   // Goes by words of 64 edges whatever the rows, since a loop per row mispredicts its end.
   Edges keep_live(const Edges& e) const {
     const int64_t base = e.start[0], size = e.start[e.pieces] - base;
@@ -102,10 +124,7 @@ class Compactor {
       for (int lane = 63; lane >= 0; --lane) bits = 2 * bits + live[columns[lane]];
       if (size - first < 64) bits &= (uint64_t{1} << (size - first)) - 1;
       words[first / 64] = {bits, count};
-      for (; bits; bits &= bits - 1, ++count) {
-        indices[count] = columns[__builtin_ctzll(bits)];
-        values[count] = weights[__builtin_ctzll(bits)];
-      }
+      count += copy_chosen(bits, columns, weights, indices + count, values + count);
     }
     for (int64_t piece = 0; piece < e.pieces; ++piece) {
       const uint64_t at = e.start[piece] - base;

@@ -130,7 +130,7 @@ extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;
 bool reach(const int64_t* indptr, const int32_t* indices, int64_t rows, const bool* mask, int64_t most_read,
            int64_t most_reached, bool* reached, int threads);
 void mark(bool* mask, const int64_t* rows, int64_t count);
-bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask);
+bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask, int threads);
 void uniform_grid(int64_t seed, uint32_t stream, int64_t rows, int64_t columns, float* out);
 
 }  // namespace fastgcl

@@ -39,7 +39,7 @@ void gather_terms(const Term* terms, int64_t size, int64_t d, float* out, int th
     const int64_t soon = lesser(i + ahead, count - 1);
     for (const Term* term = terms; term < terms + size; ++term) {
       with_type(term->values, [=](const auto* table) {
-        prefetch(table + term->rows[soon] * d, d);
+        prefetch<false, true>(table + term->rows[soon] * d, d);
         const auto* from = table + term->rows[i] * d;
         term == terms ? add_row<false>(out + i * d, from, factor(*term, i), d)
                       : add_row<true>(out + i * d, from, factor(*term, i), d);
@@ -77,7 +77,7 @@ void add_terms(Table table, const Term* terms, int64_t size, int64_t d, bool fre
       for (const Addition* one = first; one < last; ++one) {
         const Addition& soon = one[lesser(kListAhead, last - one - 1)];
         prefetch<true>(data + soon.at, d);
-        prefetch(soon.from, d);
+        prefetch<false, true>(soon.from, d);
         add_row<true>(data + one->at, one->from, one->weight, d);
       }
     }

@@ -221,10 +221,12 @@ FASTGCL_INLINE float dot(const float* a, const T* b, int64_t d) {
   return sum(total);
 }
 
-template <bool Write = false, typename T>
+// Into the L2 cache, or with `Near` into the L1.
+template <bool Write = false, bool Near = false, typename T>
 FASTGCL_INLINE void prefetch(const T* row, int64_t count) {
   const char* bytes = reinterpret_cast<const char*>(row);
-  for (int64_t at = 0; at < count * static_cast<int64_t>(sizeof(T)); at += 64) __builtin_prefetch(bytes + at, Write, 2);
+  for (int64_t at = 0; at < count * static_cast<int64_t>(sizeof(T)); at += 64)
+    __builtin_prefetch(bytes + at, Write, Near ? 3 : 2);
 }
 
 // Scratch memory. Make it outside a parallel region, where an exception can get out.

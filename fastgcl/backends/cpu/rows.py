@@ -61,4 +61,4 @@ def mark(mask: Tensor, rows: Tensor) -> None:
 
 
 def inside(ids: Tensor, size: int, mask: Tensor | None) -> bool:
-    return native.module.inside(ids.data_ptr(), ids.numel(), size, address(mask))
+    return native.module.inside(ids.data_ptr(), ids.numel(), size, address(mask), native.threads())
