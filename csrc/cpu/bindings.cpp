@@ -26,17 +26,18 @@ struct Address {
 };
 
 // A step passes dozens of terms, and Python builds a tuple far sooner than a bound object.
-using Terms = std::vector<std::tuple<Address, int64_t, Address, bool, float, Address>>;
+using Terms = std::vector<std::tuple<Address, int64_t, Address, bool, float, Address, Address>>;
 
 std::vector<Term> unpacked(const Terms& terms) {
   std::vector<Term> result;
-  for (const auto& [rows, count, values, bfloat16, weight, shares] : terms) {
-    result.push_back({rows, count, {values, bfloat16}, weight, shares});
+  for (const auto& [rows, count, values, bfloat16, weight, shares, places] : terms) {
+    result.push_back({rows, count, {values, bfloat16}, weight, shares, places});
   }
   return result;
 }
 
-using Views = std::tuple<Address, bool, int64_t>;  // [views, rows, d]: its address, whether it is bfloat16, and views
+// A tensor [views, rows, d]: its address, whether it is bfloat16, its views, and whether it holds its rows by place.
+using Views = std::tuple<Address, bool, int64_t, bool>;
 using Draws = std::tuple<std::vector<float>, int64_t, uint32_t, int64_t, int64_t>;  // as contract.py's Noise
 
 // Views with operands of their own go one by one: together they would overflow the cache.
@@ -44,12 +45,13 @@ void product_of_views(const Kernels& k, const Schedule& schedule, Views x, Views
                       Address needed, Address live, const Draws& draws, const Dropout& dropout, int threads) {
   const auto& [eps, seed, hop, first_column, width] = draws;
   const auto table = [d](Views views, int64_t first_row) {
-    const auto [address, bfloat16, count] = views;
+    const auto [address, bfloat16, count, placed] = views;
     return Table{Address{address.value + first_row * d * (bfloat16 ? 2 : 4)}, bfloat16};
   };
   const int64_t operands = std::get<2>(x);
   for (uint32_t view = 0; view < operands; ++view) {
-    const Product product{schedule, table(x, view * schedule.columns), d, needed, live, dropout};
+    const Product product{
+        schedule, table(x, view * schedule.columns), d, needed, live, std::get<3>(x), std::get<3>(out), dropout};
     const Noise noise{eps.empty() ? nullptr : &eps[view], seed, hop, view, first_column, width};
     k.product(product, noise, table(out, view * rows), std::get<2>(out) / operands, rows, threads);
   }
@@ -91,7 +93,7 @@ PYBIND11_MODULE(_cpu, m) {
   const py::call_guard<py::gil_scoped_release> unlocked;
 
   py::class_<Table>(m, "Table").def(py::init<A, bool>());
-  py::class_<Schedule>(m, "Schedule").def(py::init<A, A, A, A, A, A, A, I, I, I, I, I>());
+  py::class_<Schedule>(m, "Schedule").def(py::init<A, A, A, A, A, A, A, A, I, I, I, I, I>());
   py::class_<Dropout>(m, "Dropout").def(py::init<I, uint32_t, uint32_t, float, bool>());
   py::class_<Adam>(m, "Adam").def(py::init<A, A, A, float, float, float, float, float, float, float>());
   py::class_<InfoNce>(m, "InfoNce").def(py::init<A, A, A, I, I, double, A, A>());
@@ -110,11 +112,13 @@ PYBIND11_MODULE(_cpu, m) {
   def("add_terms", [](K k, A table, bool bfloat16, const Terms& terms, I d, bool fresh, int threads) {
     k.add_terms({table, bfloat16}, unpacked(terms).data(), terms.size(), d, fresh, threads);
   });
-  def("hardest", [](K k, std::vector<A> queries, std::vector<A> tables, bool bfloat16, A candidates, I batch, I count,
-                    I rows, I d, A winners, int threads) {
+  def("hardest", [](K k, std::vector<A> queries, std::vector<A> tables, std::vector<A> places, bool bfloat16,
+                    A candidates, I batch, I count, I rows, I d, A winners, int threads) {
     const std::vector<const float*> from(queries.begin(), queries.end());
     const std::vector<const void*> among(tables.begin(), tables.end());
-    k.hardest({from.data(), among.data(), bfloat16, candidates, std::ssize(tables), batch, count, rows, d, winners},
+    const std::vector<const int32_t*> kept(places.begin(), places.end());
+    k.hardest({from.data(), among.data(), kept.data(), bfloat16, candidates, std::ssize(tables), batch, count, rows, d,
+               winners},
               threads);
   });
   def("bpr", [](K k, const std::vector<std::tuple<A, A, I>>& given, I pairs, A mask, double norms, double squares,

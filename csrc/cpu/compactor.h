@@ -28,7 +28,15 @@ class Compactor {
         start_(p.schedule.most_pieces + 1, threads),
         indices_(p.schedule.most_edges + kPadding, threads),
         values_(p.schedule.most_edges + kPadding, threads),
-        words_(p.schedule.most_edges / 64 + 1, threads) {}
+        words_(p.schedule.most_edges / 64 + 1, threads),
+        placed_live_(p.live && p.placed_operand ? p.schedule.columns : 0) {
+    if (!p.live || !p.placed_operand) return;
+    const int32_t* order = p.schedule.order;
+    const bool* live = p.live;
+    bool* placed = placed_live_;
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int64_t place = 0; place < p.schedule.columns; ++place) placed[place] = live[order[place]];
+  }
 
   // Each filter writes to the thread's buffers, and may read from them too.
   Edges chunk(int64_t number) const {
@@ -48,7 +56,9 @@ class Compactor {
     int64_t before;
   };
 
-  int32_t row_of(int32_t target) const { return target < 0 ? p_.schedule.slot_row[~target] : target; }
+  int32_t row_of(int32_t target) const {
+    return p_.schedule.order[target < 0 ? p_.schedule.slot_place[~target] : target];
+  }
 
   Edges closed(const int32_t* target, int64_t pieces, int64_t count) const {
     start_.mine()[pieces] = count;
@@ -109,7 +119,7 @@ class Compactor {
   // Goes by words of 64 edges whatever the rows, since a loop per row mispredicts its end.
   Edges keep_live(const Edges& e) const {
     const int64_t base = e.start[0], size = e.start[e.pieces] - base;
-    const auto* live = reinterpret_cast<const uint8_t*>(p_.live);
+    const auto* live = reinterpret_cast<const uint8_t*>(p_.placed_operand ? placed_live_ : p_.live);
     int32_t* indices = indices_.mine();
     int64_t *start = start_.mine(), count = 0;
     float* values = values_.mine();
@@ -164,6 +174,7 @@ class Compactor {
   const PerThread<int32_t> indices_;
   const PerThread<float> values_;
   const PerThread<Word> words_;
+  const Buffer<bool> placed_live_;
 };
 
 }  // namespace

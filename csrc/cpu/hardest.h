@@ -1,11 +1,12 @@
 // Each query's best candidate, in several tables at once.
 //
 // The queries fit in the L2 cache and the tables do not, so the (query, candidate) pairs are first grouped by
-// candidate. Each thread then walks its own part of the tables once, in rising order, and keeps its best so far for
+// candidate. Each thread then reads its own part of the tables once, and keeps its best so far for
 // every query. Instructions bound it.
 #pragma once
 
 #include "kernels.h"
+#include "rows.h"
 #include "simd.h"
 
 namespace fastgcl {
@@ -17,7 +18,7 @@ class Contest {
       : p_(p),
         pairs_(p.batch * p.count),
         shares_(pairs_ > 4096 ? threads : 1),
-        places_(shares_ * kBins),
+        ends_(shares_ * kBins),
         sorted_(pairs_),
         best_(shares_ * p.batch) {}
 
@@ -43,18 +44,18 @@ class Contest {
   using FourInts = int32_t __attribute__((vector_size(16)));
 
   struct Pair {
-    int32_t row, query, place;  // place is among the query's candidates
+    int32_t row, query, number;  // the number is among the query's candidates
   };
 
-  // One lane for each table. Of equal scores the lower place wins, so the order of the pairs changes nothing.
+  // One lane for each table. Of equal scores the lower number wins, so the order of the pairs changes nothing.
   struct Best {
     Four score;
-    FourInts place;
+    FourInts number;
 
     FASTGCL_INLINE void meet(const Best& other) {
-      const FourInts wins = (other.score > score) | ((other.score == score) & (other.place < place));
+      const FourInts wins = (other.score > score) | ((other.score == score) & (other.number < number));
       score = wins ? other.score : score;
-      place = wins ? other.place : place;
+      number = wins ? other.number : number;
     }
   };
 
@@ -63,24 +64,24 @@ class Contest {
     int shift = 0;
     while (p_.rows >> shift >= kBins) ++shift;
     const auto deal = [&](int share, auto visit) {
-      int64_t* places = places_ + share * kBins;
+      int64_t* ends = ends_ + share * kBins;
       const int64_t count = p_.count, *row = p_.candidates + p_.batch * share / shares_ * count;
       for (int64_t b = p_.batch * share / shares_, end = p_.batch * (share + 1) / shares_; b < end; ++b) {
-        for (int64_t m = 0; m < count; ++m, ++row) visit(places[*row >> shift], *row, b, m);
+        for (int64_t m = 0; m < count; ++m, ++row) visit(ends[*row >> shift], *row, b, m);
       }
     };
 #pragma omp parallel num_threads(shares_)
     {
 #pragma omp for schedule(static)
       for (int share = 0; share < shares_; ++share) {
-        std::memset(places_ + share * kBins, 0, kBins * sizeof(int64_t));
+        std::memset(ends_ + share * kBins, 0, kBins * sizeof(int64_t));
         deal(share, [](int64_t& size, int32_t, int32_t, int32_t) { ++size; });
       }
 #pragma omp single
       for (int64_t bin = 0, total = 0; bin < kBins; ++bin) {
         for (int share = 0; share < shares_; ++share) {
-          const int64_t size = places_[share * kBins + bin];
-          places_[share * kBins + bin] = total;
+          const int64_t size = ends_[share * kBins + bin];
+          ends_[share * kBins + bin] = total;
           total += size;
         }
       }
@@ -106,32 +107,40 @@ class Contest {
     const int64_t d = p_.d, whole = d / kLanes * kLanes, end = pairs_ * (share + 1) / shares_;
     const float* queries[kTables];
     const T* tables[kTables];
+    const int32_t* places[kTables];
     for (int t = 0; t < kTables; ++t) {  // a short last group repeats its last table
       queries[t] = p_.queries[lesser(first + t, p_.hops - 1)];
       tables[t] = static_cast<const T*>(p_.tables[lesser(first + t, p_.hops - 1)]);
+      places[t] = p_.places[lesser(first + t, p_.hops - 1)];
     }
     Best* best = best_ + share * p_.batch;
     for (int64_t b = 0; b < p_.batch; ++b) best[b] = {Four{} - kInfinity, FourInts{}};
     const Pair* sorted = sorted_;
     for (int64_t at = pairs_ * share / shares_; at < end; ++at) {
       const Pair pair = sorted[at], soon = sorted[lesser(at + kAhead, end - 1)];
-      const int64_t query = pair.query * d, row = pair.row * d;
+      const int64_t query = pair.query * d;
+      const T *rows[kTables], *next[kTables];
+#pragma GCC unroll 4
+      for (int t = 0; t < kTables; ++t) {
+        rows[t] = tables[t] + kept_at(places[t], pair.row) * d;
+        next[t] = tables[t] + kept_at(places[t], soon.row) * d;
+      }
       Vec totals[kTables] = {};
       for (int64_t c = 0; c < whole; c += kLanes) {
         __builtin_prefetch(queries[0] + soon.query * d + c);
 #pragma GCC unroll 4
         for (int t = 0; t < kTables; ++t) {
-          __builtin_prefetch(tables[t] + soon.row * d + c);
-          totals[t] += load(queries[t] + query + c) * load(tables[t] + row + c);
+          __builtin_prefetch(next[t] + c);
+          totals[t] += load(queries[t] + query + c) * load(rows[t] + c);
         }
       }
       if (whole < d) {
 #pragma GCC unroll 4
         for (int t = 0; t < kTables; ++t) {
-          totals[t] += load(queries[t] + query + whole, d - whole) * load(tables[t] + row + whole, d - whole);
+          totals[t] += load(queries[t] + query + whole, d - whole) * load(rows[t] + whole, d - whole);
         }
       }
-      best[pair.query].meet({sums(totals), FourInts{} + pair.place});
+      best[pair.query].meet({sums(totals), FourInts{} + pair.number});
     }
   }
 
@@ -139,14 +148,14 @@ class Contest {
     Best best = best_[b];
     for (int share = 1; share < shares_; ++share) best.meet(best_[share * p_.batch + b]);
     for (int64_t t = 0; t < lesser(kTables, p_.hops - first); ++t) {
-      p_.winners[(first + t) * p_.batch + b] = p_.candidates[b * p_.count + best.place[t]];
+      p_.winners[(first + t) * p_.batch + b] = p_.candidates[b * p_.count + best.number[t]];
     }
   }
 
   const Hardest& p_;
   const int64_t pairs_;
   const int shares_;
-  const Buffer<int64_t> places_;
+  const Buffer<int64_t> ends_;
   const Buffer<Pair> sorted_;
   const Buffer<Best> best_;
 };

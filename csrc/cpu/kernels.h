@@ -12,14 +12,16 @@ struct Table {
   bool bfloat16;
 };
 
-// A graph's rows in processing order. A hub row is cut into pieces, which are summed apart and then added in order.
+// A graph's rows in processing order; a row's place is its number in that order. A hub row is cut into pieces, which
+// are summed apart and then added in order.
 struct Schedule {
-  const int32_t* target;  // [pieces] the row, or ~slot for a piece of a hub
-  const int64_t* start;   // [pieces + 1] into indices and values
   const int32_t* indices;
+  const int32_t* order;   // [rows] the row at each place
+  const int32_t* target;  // [pieces] the row's place, or ~slot for a piece of a hub
+  const int64_t* start;   // [pieces + 1] into indices and values
   const float* values;
   const int64_t* chunk_start;  // [chunks + 1] into pieces; a chunk is one thread's unit of work
-  const int32_t* slot_row;     // [slots]
+  const int32_t* slot_place;   // [slots]
   const int64_t* hub_start;    // [hubs + 1] into slots
   int64_t columns, chunks, hubs, most_edges, most_pieces;  // the last two are per chunk
 };
@@ -44,6 +46,8 @@ struct Product {
   int64_t d;
   const bool* needed;
   const bool* live;
+  bool placed_operand,
+      placed_result;  // which tables hold their rows by place; for the first, so does `schedule.indices`
   Dropout dropout;
 };
 
@@ -61,12 +65,14 @@ struct Term {
   int64_t count;
   Table values;  // the table to gather from, or the float32 list to add
   float weight;
-  const float* shares;  // null for ones
+  const float* shares;    // null for ones
+  const int32_t* places;  // where the table keeps each row, or null
 };
 
 struct Hardest {
-  const float* const* queries;  // for each hop, [batch, d]
-  const void* const* tables;    // for each hop, [rows, d]
+  const float* const* queries;   // for each hop, [batch, d]
+  const void* const* tables;     // for each hop, [rows, d]
+  const int32_t* const* places;  // for each hop, as in Term
   bool bfloat16;
   const int64_t* candidates;  // [batch, count]
   int64_t hops, batch, count, rows, d;

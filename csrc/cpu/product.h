@@ -65,8 +65,8 @@ auto pick_sum(int64_t columns) {
   return columns % kLanes ? sum_columns<T, Vectors, true> : sum_columns<T, Vectors, false>;
 }
 
-// Calls finish.begin(row) and then finish(row, sums) for each needed row, and finish.expect(row) a little earlier.
-// `sums` is padded to whole vectors. `make_finish` runs once in each thread.
+// Calls finish.begin(row) and then finish(at, sums) for each needed row, and finish.expect(at) a little earlier. `at`
+// is where the result keeps the row, and `sums` is padded to whole vectors. `make_finish` runs once in each thread.
 template <typename T, typename MakeFinish>
 void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   constexpr int64_t kPass = kMostVectors * kLanes;
@@ -77,6 +77,9 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   const Compactor compactor(p, threads);
   const Buffer<float> slots(s.hub_start[s.hubs] * stride);
   const PerThread<float> row_sums(stride, threads);
+  const auto kept_at = [order = s.order, placed = p.placed_result](int32_t place) {
+    return placed ? place : order[place];
+  };
   // Neighbouring chunks share operand rows, so a thread takes them in runs.
   const int64_t run = 1 + s.chunks / (64 * threads);
 #pragma omp parallel num_threads(threads) if (s.chunks > 1)
@@ -88,19 +91,19 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
       const Edges e = compactor.chunk(chunk);
       for (int64_t piece = 0; piece < e.pieces; ++piece) {
         const int32_t to = e.target[piece], soon = e.target[lesser(piece + kRowsAhead, e.pieces - 1)];
-        if (soon >= 0) finish.expect(soon);
-        if (to >= 0) finish.begin(to);
+        if (soon >= 0) finish.expect(kept_at(soon));
+        if (to >= 0) finish.begin(s.order[to]);
         float* out = to < 0 ? slots + ~to * stride : sums;
         const int64_t begin = e.start[piece], end = e.start[piece + 1];
         for (int64_t c = 0; c < final_pass; c += kPass)
           sum_whole(x + c, d, e.indices, e.values, begin, end, 0, out + c);
         sum_final(x + final_pass, d, e.indices, e.values, begin, end, last, out + final_pass);
-        if (to >= 0) finish(to, sums);
+        if (to >= 0) finish(kept_at(to), sums);
       }
     }
 #pragma omp for schedule(static) nowait
     for (int64_t hub = 0; hub < s.hubs; ++hub) {
-      const int64_t first = s.hub_start[hub], row = s.slot_row[first];
+      const int64_t first = s.hub_start[hub], place = s.slot_place[first], row = s.order[place];
       if (p.needed && !p.needed[row]) continue;
       finish.begin(row);
       for (int64_t c = 0; c < stride; c += kLanes) {
@@ -108,7 +111,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
         for (int64_t slot = first; slot < s.hub_start[hub + 1]; ++slot) total += load(slots + slot * stride + c);
         store(sums + c, total);
       }
-      finish(row, sums);
+      finish(kept_at(place), sums);
     }
   }
 }

@@ -21,6 +21,8 @@ FASTGCL_INLINE float factor(const Term& term, int64_t i) {
   return term.shares ? term.weight * term.shares[i] : term.weight;
 }
 
+FASTGCL_INLINE int64_t kept_at(const int32_t* places, int64_t row) { return places ? places[row] : row; }
+
 // to = weight · from, or += if Add.
 template <bool Add, typename To, typename From>
 FASTGCL_INLINE void add_row(To* to, const From* from, float weight, int64_t d) {
@@ -39,8 +41,9 @@ void gather_terms(const Term* terms, int64_t size, int64_t d, float* out, int th
     const int64_t soon = lesser(i + ahead, count - 1);
     for (const Term* term = terms; term < terms + size; ++term) {
       with_type(term->values, [=](const auto* table) {
-        prefetch<false, true>(table + term->rows[soon] * d, d);
-        const auto* from = table + term->rows[i] * d;
+        prefetch<false, true>(table + kept_at(term->places, term->rows[soon]) * d, d);
+        if (term->places) __builtin_prefetch(term->places + term->rows[lesser(soon + kListAhead, count - 1)]);
+        const auto* from = table + kept_at(term->places, term->rows[i]) * d;
         term == terms ? add_row<false>(out + i * d, from, factor(*term, i), d)
                       : add_row<true>(out + i * d, from, factor(*term, i), d);
       });
@@ -65,7 +68,8 @@ void add_terms(Table table, const Term* terms, int64_t size, int64_t d, bool fre
       Addition *const first = lists.mine(), *last = first;
       for (const Term* term = terms; term < terms + size; ++term) {
         for (int64_t i = 0; i < term->count; ++i) {
-          *last = {term->rows[i] * d, static_cast<const float*>(term->values.data) + i * d, factor(*term, i)};
+          *last = {kept_at(term->places, term->rows[i]) * d, static_cast<const float*>(term->values.data) + i * d,
+                   factor(*term, i)};
           const uint64_t hash = static_cast<uint32_t>(term->rows[i]) * kGolden;
           last += static_cast<int>(hash * owners >> 32) == owner;
         }

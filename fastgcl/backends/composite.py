@@ -11,32 +11,44 @@ from torch import Tensor
 
 from fastgcl import rng
 from fastgcl.backends.choice import kernels
-from fastgcl.backends.contract import Term
+from fastgcl.backends.contract import Layout, Placed, Term
 from fastgcl.graph import Graph
 
 
 def gather_terms(terms: Sequence[Term]) -> Tensor:
-    gather, rows = kernels("gather", terms[0].values).gather, terms[0].rows
-    if all(term.rows is rows and term.shares is None for term in terms):
-        return gather([term.values for term in terms], [term.weight for term in terms], rows)
-    parts = [_shared(gather([term.values], [term.weight], term.rows), term.shares) for term in terms]
+    gather, first = kernels("gather", terms[0].values).gather, terms[0]
+    if all(term.rows is first.rows and term.shares is None and term.places is None for term in terms):
+        return gather([term.values for term in terms], [term.weight for term in terms], first.rows)
+    parts = [
+        _shared(gather([table], [weight], _kept_at(places, rows)), shares)
+        for rows, table, weight, shares, places in terms
+    ]
     return sum(parts[1:], parts[0])
 
 
-def add_terms(table: Tensor, terms: Sequence[Term], fresh: bool = False) -> None:
+def add_terms(to: Placed, terms: Sequence[Term], fresh: bool = False) -> None:
+    scatter_add = kernels("scatter_add", to.table).scatter_add
     for rows in {id(term.rows): term.rows for term in terms if fresh}.values():
-        table.index_fill_(0, rows, 0)
-    for rows, values, weight, shares in terms:
-        kernels("scatter_add", table).scatter_add(table, rows, _shared(values, shares), weight)
+        to.table.index_fill_(0, _kept_at(to.places, rows), 0)
+    for term in terms:
+        scatter_add(to.table, _kept_at(to.places, term.rows), _shared(term.values, term.shares), term.weight)
+
+
+def _kept_at(places: Tensor | None, rows: Tensor) -> Tensor:
+    return rows if places is None else places.take(rows).long()
 
 
 def _shared(values: Tensor, shares: Tensor | None) -> Tensor:
     return values if shares is None else values * shares[:, None]
 
 
-def hardest(queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Tensor) -> Tensor:
-    score = kernels("candidate_scores", queries[0]).candidate_scores
-    return torch.stack([best_of(score(*pair, candidates), candidates) for pair in zip(queries, tables, strict=True)])
+def scores(query: Tensor, table: Placed, candidates: Tensor) -> Tensor:
+    """``Kernels.candidate_scores`` of a table with places."""
+    return kernels("candidate_scores", query).candidate_scores(query, table.table, _kept_at(table.places, candidates))
+
+
+def hardest(queries: Sequence[Tensor], tables: Sequence[Placed], candidates: Tensor) -> Tensor:
+    return torch.stack([best_of(scores(*pair, candidates), candidates) for pair in zip(queries, tables, strict=True)])
 
 
 def best_of(scores: Tensor, candidates: Tensor) -> Tensor:
@@ -85,6 +97,10 @@ def mark(mask: Tensor, rows: Tensor) -> None:
 def inside(ids: Tensor, size: int, mask: Tensor | None) -> bool:
     least, most = map(int, ids.aminmax())
     return least >= 0 and most < size and (mask is None or bool(mask.take(ids).all()))
+
+
+def layout(graph: Graph) -> Layout | None:
+    return None
 
 
 def reach(graph: Graph, mask: Tensor) -> Tensor | None:

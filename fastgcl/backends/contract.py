@@ -65,6 +65,35 @@ class Term(NamedTuple):
     values: Tensor
     weight: float = 1.0
     shares: Tensor | None = None
+    places: Tensor | None = None  # as in Placed, of a table that is gathered from
+
+
+class Placed(NamedTuple):
+    """A table that keeps row r at ``places[r]``, int32 ``[rows]``, or at r if that is None."""
+
+    table: Tensor
+    places: Tensor | None = None
+
+
+class Layout(Protocol):
+    """Places for a square graph's rows that make products quicker, for tables that no caller sees whole."""
+
+    places: Tensor
+
+    def product(
+        self,
+        x: Tensor,
+        placed: tuple[bool, bool],
+        *,
+        needed: Tensor | None = None,
+        live: Tensor | None = None,
+        noise: Noise | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """``Kernels.product`` to the bit. Masks and draws still go by row.
+
+        ``placed`` says whether ``x`` keeps its rows by place, and whether the result shall.
+        """
 
 
 class Kernels(Protocol):
@@ -128,10 +157,10 @@ class Fusions(Protocol):
     def gather_terms(self, terms: Sequence[Term]) -> Tensor:
         """The sum of terms of equal length, ``[len(rows), d]``. As in ``gather``, a table may be bfloat16."""
 
-    def add_terms(self, table: Tensor, terms: Sequence[Term], fresh: bool = False) -> None:
+    def add_terms(self, to: Placed, terms: Sequence[Term], fresh: bool = False) -> None:
         """Add each term to its rows, in a fixed order. With ``fresh``, those rows start from zero."""
 
-    def hardest(self, queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Tensor) -> Tensor:
+    def hardest(self, queries: Sequence[Tensor], tables: Sequence[Placed], candidates: Tensor) -> Tensor:
         """For each query ``[B, d]`` and its table, the first best-scoring of ``candidates`` ``[B, M]``: ``[H, B]``."""
 
     def bpr(
@@ -147,6 +176,9 @@ class Fusions(Protocol):
 
     def inside(self, ids: Tensor, size: int, mask: Tensor | None) -> bool:
         """Whether each of some ids, which may be any numbers, is from 0 to ``size - 1`` and true in ``mask``."""
+
+    def layout(self, graph: Graph) -> Layout | None:
+        """None if the rows' own order is as quick."""
 
     def reach(self, graph: Graph, mask: Tensor) -> Tensor | None:
         """The mask of a square graph's rows that the rows of ``mask`` read, or None if it is cheaper to take all."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fastgcl.backends import fusions
-from fastgcl.backends.contract import Term
+from fastgcl.backends.contract import Placed, Term
 from fastgcl.ops import arguments
 from fastgcl.ops.shard import ColumnShard
 
@@ -46,7 +46,7 @@ class Route(NamedTuple):
 class Blend:
     """A sum of reads, ``[len(rows), d]``, from ``Hops.blend``. ``bpr`` and ``info_nce`` take it for a tensor."""
 
-    def __init__(self, root: Tensor, tables: Sequence[Tensor], route: Route) -> None:
+    def __init__(self, root: Tensor, tables: Sequence[Placed], route: Route) -> None:
         self._root, self._tables, self._route = root, tables, route
         self._tensor: Tensor | None = None
 
@@ -58,7 +58,10 @@ class Blend:
 
     def _gather(self) -> Tensor:
         _, reads, shard = self._route
-        terms = [Term(rows, self._tables[hop], weight, shares) for hop, rows, weight, shares in reads]
+        tables = self._tables
+        terms = [
+            Term(rows, tables[hop].table, weight, shares, tables[hop].places) for hop, rows, weight, shares in reads
+        ]
         values = fusions(self._root).gather_terms(terms)
         return shard.whole(values) if shard else values
 
@@ -121,7 +124,7 @@ class _Known(torch.autograd.Function):
         results: list[Tensor | None] = []
         for gradient, route, needed in zip(ctx.saved_tensors, ctx.routes, ctx.needs_input_grad[1:], strict=True):
             if needed and route is None:
-                results.append(gradient * scale)
+                results.append(gradient if number == 1 else gradient * scale)
                 continue
             results.append(None)
             if needed:

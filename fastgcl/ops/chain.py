@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fastgcl import checks
 from fastgcl.backends import fusions, kernels, memory
-from fastgcl.backends.contract import Dropout, Noise, Term
+from fastgcl.backends.contract import Dropout, Layout, Noise, Placed, Term
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
 
@@ -24,9 +24,11 @@ MOST_LAYERS = 1024
 Gradient = Sequence[Term] | Sequence[Tensor]
 
 
-def add_gradient(table: Tensor, gradient: Gradient) -> Tensor:
+def add_gradient(to: Placed, gradient: Gradient) -> Tensor:
+    """A whole table cannot be added to one with places."""
+    table = to.table
     if terms := _terms(gradient):
-        fusions(table).add_terms(table, terms)
+        fusions(table).add_terms(to, terms)
     for part in gradient:
         if isinstance(part, Tensor):
             table.add_(part)
@@ -56,13 +58,15 @@ def _with_rows(mask: Tensor | None, gradient: Gradient) -> Tensor | None:
     return mask
 
 
-def _sparse_sum(gradient: Gradient, like: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+def _sparse_sum(
+    gradient: Gradient, like: Tensor, dtype: torch.dtype, places: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
     """A gradient as a table, defined only on the rows of the mask that comes with it."""
     table = memory.empty(like.shape, dtype, like.device)
     live = _with_rows(like.new_zeros(like.shape[0], dtype=torch.bool), gradient)
     if live is None:
-        return add_gradient(table.zero_(), gradient), None
-    fusions(table).add_terms(table, _terms(gradient), fresh=True)
+        return add_gradient(Placed(table.zero_()), gradient), None
+    fusions(table).add_terms(Placed(table, places), _terms(gradient), fresh=True)
     return table, live
 
 
@@ -100,44 +104,62 @@ class Chain:
     first_column: int = 0
     width: int | None = None
 
-    def forward(self, x: Tensor, wanted: Tensor | None) -> list[Tensor]:
-        """Hops 0 to L, each ``[views or 1, N, d]`` and defined at least on the rows of the mask ``wanted``."""
+    def forward(self, x: Tensor, wanted: Tensor | None, whole: bool = False) -> list[list[Placed]]:
+        """Each view's hops 0 to L, ``[N, d]`` and defined at least on the rows of the mask ``wanted``.
+
+        With ``whole``, none has places.
+        """
         needed = [wanted]
         while len(needed) < self.layers:
             reached = self._reach(needed[-1], x)
             needed.append(None if reached is None or wanted is None else reached.logical_or_(wanted))
-        hops = [x.contiguous()[None]]
-        operand = hops[0]
+        layout = None if whole or not self.layers else self._layout(self.graph, x)
+        x, hops = x.contiguous(), []
+        operand = x[None]
         if self.bfloat16 and self.layers:
             operand = memory.empty(operand.shape, torch.bfloat16, x.device).copy_(operand)
-        product, width = kernels("product", x).product, self.width or x.shape[1]
+        width = self.width or x.shape[1]
         for hop in range(1, self.layers + 1):
             noise = Noise(tuple(self.eps), self.seed, hop, self.first_column, width) if any(self.eps) else None
-            operand = product(
-                self.graph, operand, needed=needed.pop(), noise=noise, dropout=self._edges(hop), dtype=operand.dtype
-            )
-            self._drop_messages(operand, hop)
+            options: dict[str, Any] = {"needed": needed.pop(), "noise": noise, "dtype": operand.dtype}
+            if layout:
+                operand = layout.product(operand, (hop > 1, True), **options)
+            else:
+                operand = kernels("product", x).product(self.graph, operand, dropout=self._edges(hop), **options)
+                self._drop_messages(operand, hop)
             hops.append(operand)
-        return hops
+        places = layout.places if layout else None
+        # Views with no noise share their hops.
+        return [
+            [Placed(x), *(Placed(hop[view % hop.shape[0]], places) for hop in hops)] for view in range(len(self.eps))
+        ]
 
     def backward(self, terms: Sequence[Gradient], x: Tensor) -> Tensor:
         """The gradient to a table like ``x``, from each hop's gradient."""
         top = max((hop for hop, some in enumerate(terms) if some), default=0)
         if top == 0:
-            return add_gradient(memory.empty_like(x).zero_(), terms[0])
-        table, live = _sparse_sum(terms[top], x, torch.bfloat16 if self.bfloat16 else x.dtype)
-        operand, product = table[None], kernels("product", x).product
-        self._drop_messages(operand, top)
-        del table
-        for hop in range(top - 1, 0, -1):
-            needed = _with_rows(self._reach(live, x), terms[hop])
-            dropout = self._edges(hop + 1, transposed=True)
-            operand = product(self.graph.T, operand, needed=needed, live=live, dropout=dropout, dtype=operand.dtype)
-            live = needed
-            add_gradient(operand[0], terms[hop])
-            self._drop_messages(operand, hop)
-        table = product(self.graph.T, operand, live=live, dropout=self._edges(1, transposed=True), dtype=x.dtype)
-        return add_gradient(table.squeeze_(0), terms[0])
+            return add_gradient(Placed(memory.empty_like(x).zero_()), terms[0])
+        graph, stored = self.graph.T, torch.bfloat16 if self.bfloat16 else x.dtype
+        layout = self._layout(graph, x) if all(len(_terms(some)) == len(some) for some in terms) else None
+        places = layout.places if layout else None
+        table, live = _sparse_sum(terms[top], x, stored, places)
+        operand = table[None]
+        for hop in reversed(range(top)):
+            self._drop_messages(operand, hop + 1)
+            needed = _with_rows(self._reach(live, x), terms[hop]) if hop else None
+            options: dict[str, Any] = {"needed": needed, "live": live, "dtype": stored if hop else x.dtype}
+            if layout:
+                operand = layout.product(operand, (True, hop > 0), **options)
+            else:
+                dropout = self._edges(hop + 1, transposed=True)
+                operand = kernels("product", x).product(graph, operand, dropout=dropout, **options)
+            table, live = operand[0] if hop else operand.squeeze_(0), needed
+            add_gradient(Placed(table, places if hop else None), terms[hop])
+        return table
+
+    def _layout(self, graph: Graph, x: Tensor) -> Layout | None:
+        """Dropout draws by a row's number, which a layout hides."""
+        return None if self.edge_dropout or self.message_dropout else fusions(x).layout(graph)
 
     def _reach(self, mask: Tensor | None, x: Tensor) -> Tensor | None:
         """The rows that the rows of ``mask`` read, or None where it is cheaper to take them all."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastgcl.backends import fusions, kernels, memory
+from fastgcl.backends.contract import Placed
 from fastgcl.ops import arguments
 from fastgcl.ops.registry import register
 
@@ -39,7 +40,9 @@ def _run(
     chosen, tables = positive.new_empty(positive.shape), [rows.contiguous() for rows in table]
     if not tables:
         return positive.clone(), candidates.new_empty(alpha.shape), chosen
-    winners = fusions(table).hardest(query.contiguous().expand_as(positive).unbind(), tables, candidates)
+    winners = fusions(table).hardest(
+        query.contiguous().expand_as(positive).unbind(), [*map(Placed, tables)], candidates
+    )
     for hop, rows in enumerate(tables):
         chosen[hop] = kernels("gather", rows).gather([rows], [1.0], winners[hop])
     return torch.lerp(chosen, positive, alpha[:, :, None], out=torch.empty_like(chosen)), winners, chosen

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fastgcl import checks
-from fastgcl.backends import fusions, kernels, memory
-from fastgcl.backends.composite import best_of
+from fastgcl.backends import composite, fusions, memory
+from fastgcl.backends.contract import Placed
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
 from fastgcl.ops.blend import Blend, Notes, Read, Route
@@ -36,15 +36,15 @@ class Hops:
         arguments.tensor("hop 0", tables[0], ("N", "d"))
         for hop, table in enumerate(tables):
             arguments.tensor(f"hop {hop}", table, tuple(tables[0].shape), (tables[0].dtype,), tables[0].device)
-        self._attach([[table.detach().contiguous() for table in tables]], tables, _table_gradients)
+        self._attach([[Placed(table.detach().contiguous()) for table in tables]], tables, _table_gradients)
 
-    def _attach(self, views: list[list[Tensor]], sources: Sequence[Tensor], gradients: Callable[..., Any]) -> None:
-        self._views, self._tables = views, views[0]
-        self._notes: Notes = [[] for _ in self._tables]
+    def _attach(self, views: list[list[Placed]], sources: Sequence[Tensor], gradients: Callable[..., Any]) -> None:
+        self._views, self._first = views, views[0][0].table
+        self._notes: Notes = [[] for _ in views[0]]
         self._root = _Root.apply(self._notes, gradients, *sources)
 
     def __len__(self) -> int:
-        return len(self._tables)
+        return len(self._notes)
 
     def at(self, hop: int, rows: Tensor, view: int = 0) -> Tensor:
         """One hop at ``rows``, as ``[len(rows), d]``."""
@@ -60,7 +60,7 @@ class Hops:
         """The sum of reads of equal length. It is gathered when a loss or ``Blend.tensor`` asks for it."""
         if not reads:
             raise ValueError("reads is empty, but a blend needs at least one")
-        first, checked, known = self._tables[0], list[Read](), dict[int, Tensor]()
+        first, checked, known = self._first, list[Read](), dict[int, Tensor]()
         for hop, given, weight, shares in reads:
             if (rows := known.get(id(given))) is None:
                 count = checked[0].rows.numel() if checked else "rows"
@@ -75,7 +75,7 @@ class Hops:
     def scores(self, hop: int, query: Tensor, candidates: Tensor, view: int = 0) -> Tensor:
         """Inner products of ``query`` ``[B, d]`` with one hop at ``candidates`` ``[B, M]``, without gradient."""
         (query,), (table,), candidates = self._contest({hop: query}, candidates, view)
-        scores = kernels("candidate_scores", query).candidate_scores(query, table, candidates)
+        scores = composite.scores(query, table, candidates)
         return self._shard.total(scores) if self._shard else scores
 
     def hardest(self, queries: Mapping[int, Tensor], candidates: Tensor, view: int = 0) -> Tensor:
@@ -84,14 +84,15 @@ class Hops:
         if not own or not candidates.shape[1]:
             raise ValueError(f"there are {len(own)} queries and {candidates.shape[1]} candidates, but neither may be 0")
         if self._shard:
-            return torch.stack([best_of(self.scores(*pair, candidates, view), candidates) for pair in queries.items()])
+            totals = [self.scores(hop, query, candidates, view) for hop, query in queries.items()]
+            return torch.stack([composite.best_of(scores, candidates) for scores in totals])
         return fusions(own[0]).hardest(own, tables, candidates)
 
     def _contest(
         self, queries: Mapping[int, Tensor], candidates: Tensor, view: int
-    ) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    ) -> tuple[list[Tensor], list[Placed], Tensor]:
         """The checked queries, their tables and the candidates, as the kernels take them."""
-        first, shard = self._tables[0], self._shard
+        first, shard = self._first, self._shard
         arguments.tensor("candidates", candidates, ("B", "M"), arguments.INTEGERS, first.device)
         shape = candidates.shape[0], shard.width if shard else first.shape[1]
         for query in queries.values():
@@ -101,11 +102,11 @@ class Hops:
         candidates = arguments.ids("candidates", candidates, first.shape[0], self._computed)
         return own, [tables[self._hop(hop)] for hop in queries], candidates
 
-    def _view(self, view: int) -> list[Tensor]:
+    def _view(self, view: int) -> list[Placed]:
         return self._views[checks.whole("view", view, 0, self.views - 1)]
 
     def _hop(self, hop: int) -> int:
-        return checks.whole("hop", hop, 0, len(self._tables) - 1)
+        return checks.whole("hop", hop, 0, len(self._notes) - 1)
 
 
 class Propagation(Hops):
@@ -136,14 +137,12 @@ class Propagation(Hops):
         first, width = (shard.first, shard.width) if shard else (0, None)
         chain = Chain(graph, chain_seed(seed, settings, x.device), *settings, first, width)
         self.views, self._shard, self._computed = len(chain.eps), shard, row_mask(len(x), rows)
-        hops = [tables.unbind() for tables in chain.forward(x.detach(), self._computed)]
-        views = [[tables[view % len(tables)] for tables in hops] for view in range(self.views)]
-        self._attach(views, [x], partial(_chain_gradient, chain))
+        self._attach(chain.forward(x.detach(), self._computed), [x], partial(_chain_gradient, chain))
 
 
 def _table_gradients(notes: Notes, tables: Sequence[Tensor]) -> list[Tensor | None]:
     return [
-        add_gradient(memory.empty_like(table).zero_(), terms) if terms else None
+        add_gradient(Placed(memory.empty_like(table).zero_()), terms) if terms else None
         for table, terms in zip(tables, notes, strict=True)
     ]
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgcl.backends import kernels, memory
+from fastgcl.backends import fusions, memory
 from fastgcl.backends.contract import Term
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
@@ -55,14 +55,12 @@ def _run(
     graph = Graph.owning(indptr, indices, values, len(x))
     if rows is not None:
         rows = arguments.ids("rows", rows, len(x))
-    hops = Chain(graph, seed, layers, eps, edge_dropout, message_dropout, bfloat16).forward(x, row_mask(len(x), rows))
+    chain = Chain(graph, seed, layers, eps, edge_dropout, message_dropout, bfloat16)
+    views = chain.forward(x, row_mask(len(x), rows), whole=rows is None)
     out = memory.empty((len(eps), layers + 1, len(x if rows is None else rows), x.shape[1]), x.dtype, x.device)
-    for hop, tables in enumerate(hops):
-        if rows is None:
-            out[:, hop] = tables
-        else:
-            for view, table in enumerate(tables.expand(len(eps), -1, -1)):
-                out[view, hop] = kernels("gather", x).gather([table], [1.0], rows)
+    for view, hops in enumerate(views):
+        for hop, (table, places) in enumerate(hops):
+            out[view, hop] = table if rows is None else fusions(x).gather_terms([Term(rows, table, places=places)])
     return out
 
 

@@ -12,7 +12,7 @@ from fastgcl.backends.cpu.rows import (
     mark,
     scatter_add,
 )
-from fastgcl.backends.cpu.sparse import product, reach, sample_negatives
+from fastgcl.backends.cpu.sparse import layout, product, reach, sample_negatives
 
 __all__ = [
     "adam",
@@ -27,6 +27,7 @@ __all__ = [
     "inside",
     "instruction_set",
     "instruction_sets",
+    "layout",
     "mark",
     "product",
     "reach",

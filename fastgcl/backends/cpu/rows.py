@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastgcl.backends import memory
-from fastgcl.backends.contract import Term
+from fastgcl.backends.contract import Placed, Term
 from fastgcl.backends.cpu import native
 from fastgcl.backends.cpu.native import address
 
@@ -19,23 +19,23 @@ def gather(tables: Sequence[Tensor], weights: Sequence[float], rows: Tensor) -> 
 def gather_terms(terms: Sequence[Term]) -> Tensor:
     rows, width = terms[0].rows, terms[0].values.shape[1]
     out = memory.empty((rows.numel(), width), torch.float32, rows.device)
-    native.run("gather_terms", _packed(terms), width, out.data_ptr())
+    native.run("gather_terms", [_packed(term, term.places) for term in terms], width, out.data_ptr())
     return out
 
 
 def scatter_add(table: Tensor, rows: Tensor, values: Tensor, weight: float) -> None:
-    add_terms(table, [Term(rows, values, weight)])
+    add_terms(Placed(table), [Term(rows, values, weight)])
 
 
-def add_terms(table: Tensor, terms: Sequence[Term], fresh: bool = False) -> None:
-    native.run("add_terms", table.data_ptr(), table.dtype is torch.bfloat16, _packed(terms), table.shape[1], fresh)
+def add_terms(to: Placed, terms: Sequence[Term], fresh: bool = False) -> None:
+    table, packed = to.table, [_packed(term, to.places) for term in terms]
+    native.run("add_terms", table.data_ptr(), table.dtype is torch.bfloat16, packed, table.shape[1], fresh)
 
 
-def _packed(terms: Sequence[Term]) -> list[tuple[int, int, int, bool, float, int]]:
-    return [
-        (rows.data_ptr(), rows.numel(), values.data_ptr(), values.dtype is torch.bfloat16, weight, address(shares))
-        for rows, values, weight, shares in terms
-    ]
+def _packed(term: Term, places: Tensor | None) -> tuple[int, int, int, bool, float, int, int]:
+    rows, values, weight, shares, _ = term
+    half = values.dtype is torch.bfloat16
+    return rows.data_ptr(), rows.numel(), values.data_ptr(), half, weight, address(shares), address(places)
 
 
 def candidate_scores(query: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
@@ -45,13 +45,13 @@ def candidate_scores(query: Tensor, table: Tensor, candidates: Tensor) -> Tensor
     return out
 
 
-def hardest(queries: Sequence[Tensor], tables: Sequence[Tensor], candidates: Tensor) -> Tensor:
+def hardest(queries: Sequence[Tensor], tables: Sequence[Placed], candidates: Tensor) -> Tensor:
     winners = candidates.new_empty((len(tables), candidates.shape[0]))
     # With bfloat16 storage, hop 0 is still float32.
-    for half, run in groupby(range(len(tables)), lambda hop: tables[hop].dtype is torch.bfloat16):
+    for half, run in groupby(range(len(tables)), lambda hop: tables[hop].table.dtype is torch.bfloat16):
         hops = list(run)
-        operands = ([side[hop].data_ptr() for hop in hops] for side in (queries, tables))
-        shape = (*candidates.shape, *tables[0].shape)
+        operands = zip(*(map(address, (queries[hop], *tables[hop])) for hop in hops), strict=True)
+        shape = (*candidates.shape, *tables[0].table.shape)
         native.run("hardest", *operands, half, address(candidates), *shape, address(winners[hops[0]]))
     return winners
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastgcl.backends import memory
-from fastgcl.backends.contract import Dropout, Noise
+from fastgcl.backends.contract import Dropout, Layout, Noise
 from fastgcl.backends.cpu import native
 from fastgcl.backends.cpu.native import address
 from fastgcl.backends.cpu.ordering import similar_rows_together
@@ -33,43 +33,70 @@ def product(
     dropout: Dropout | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    (operands, _, width), rows = x.shape, graph.shape[0]
-    views = len(noise.eps) if noise else operands
-    out = memory.empty((views, rows, width), dtype, x.device)
-    if views * rows * width:
-        _launch(graph.derived(_schedule), x, out, needed, live, noise, dropout)
-    return out
+    if not (graph.shape[0] and x.shape[2]):
+        return x.new_empty((len(noise.eps) if noise else len(x), graph.shape[0], x.shape[2]), dtype=dtype)
+    return _multiply(graph.derived(_schedule), x, (False, False), needed, live, noise, dropout, dtype)
 
 
-def _launch(
+class _Layout:
+    """Rows in the order of the schedule. A product then writes in one sweep, and reads from far fewer pages."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._plan = graph.derived(_schedule)
+        self.places = self._plan.places
+
+    def product(
+        self,
+        x: Tensor,
+        placed: tuple[bool, bool],
+        *,
+        needed: Tensor | None = None,
+        live: Tensor | None = None,
+        noise: Noise | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        return _multiply(self._plan, x, placed, needed, live, noise, None, dtype)
+
+
+def layout(graph: Graph) -> Layout | None:
+    return graph.derived(_Layout) if _worth_ordering(graph) else None
+
+
+def _multiply(
     plan: Schedule,
     x: Tensor,
-    out: Tensor,
+    placed: tuple[bool, bool] = (False, False),
     needed: Tensor | None = None,
     live: Tensor | None = None,
     noise: Noise | None = None,
     dropout: Dropout | None = None,
-) -> None:
-    """Python runs on a cold cache between two products, so this makes no tensor and only one call."""
-    tables = [(one.data_ptr(), one.dtype is torch.bfloat16, one.shape[0]) for one in (x, out)]
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """Python runs on a cold cache between two products, so this takes no views and makes only one call."""
+    operands, _, width = x.shape
+    views = len(noise.eps) if noise else operands
+    out = memory.empty((views, plan.rows, width), dtype, x.device)
+    operand = x.data_ptr(), x.dtype is torch.bfloat16, operands, placed[0]
+    result = out.data_ptr(), dtype is torch.bfloat16, views, placed[1]
     drawn = (noise.eps, int(noise.seed), noise.hop, noise.first_column, noise.width) if noise else ((), 0, 0, 0, 0)
-    masks = address(needed), address(live)
-    native.run("product", plan.native, *tables, *out.shape[1:], *masks, drawn, native.dropout(dropout))
+    schedule, masks = plan.placed if placed[0] else plan.native, (address(needed), address(live))
+    native.run("product", schedule, operand, result, plan.rows, width, *masks, drawn, native.dropout(dropout))
+    return out
+
+
+def _worth_ordering(graph: Graph) -> bool:
+    return graph.shape[1] >= _LEAST_COLUMNS_TO_ORDER and graph.nnz >= _LEAST_EDGES_TO_ORDER
 
 
 def _schedule(graph: Graph) -> Schedule:
-    if graph.shape[1] < _LEAST_COLUMNS_TO_ORDER or graph.nnz < _LEAST_EDGES_TO_ORDER:
-        return Schedule(graph)
-    return Schedule(graph, _order(graph))
+    return Schedule(graph, _order(graph) if _worth_ordering(graph) else None)
 
 
 def _order(graph: Graph) -> np.ndarray:
     plain = cache(Schedule)
 
     def multiply(matrix: Graph, x: Tensor) -> Tensor:
-        out = memory.empty((1, matrix.shape[0], x.shape[1]), torch.float32, x.device)
-        _launch(plain(matrix), x[None], out)
-        return out[0]
+        return _multiply(plain(matrix), x[None])[0]
 
     with torch.autocast("cpu", enabled=False), torch.device("cpu"):
         order = similar_rows_together(graph, multiply)
