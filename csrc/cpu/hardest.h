@@ -59,15 +59,16 @@ class Contest {
     }
   };
 
-  // A counting sort by bins of neighbouring rows.
+  // A counting sort by bins of rows that are neighbours in the last table, as they are in all but hop 0.
   void group() const {
     int shift = 0;
     while (p_.rows >> shift >= kBins) ++shift;
     const auto deal = [&](int share, auto visit) {
+      const int32_t* places = p_.places[p_.hops - 1];
       int64_t* ends = ends_ + share * kBins;
       const int64_t count = p_.count, *row = p_.candidates + p_.batch * share / shares_ * count;
       for (int64_t b = p_.batch * share / shares_, end = p_.batch * (share + 1) / shares_; b < end; ++b) {
-        for (int64_t m = 0; m < count; ++m, ++row) visit(ends[*row >> shift], *row, b, m);
+        for (int64_t m = 0; m < count; ++m, ++row) visit(ends[kept_at(places, *row) >> shift], *row, b, m);
       }
     };
 #pragma omp parallel num_threads(shares_)

@@ -97,9 +97,13 @@ class GraphRecommender(Recommender):
         """Draw candidates, encode what they and the batch need, and let the sampler choose the negatives."""
         each = self.sampler.candidates
         items = self.sampler.draw(self.interactions, batch.users, self.negatives * each, batch.seed)
-        rows = torch.cat([batch.users, batch.positives, items.flatten()])
-        candidates = rows[-items.numel() :].add_(self.data.num_users).view(-1, each)
-        hops = _as_hops(self.encode(batch.seed, rows))
+        first, count = self.data.num_users, self.data.num_items
+        candidates = (items + first).view(-1, each)
+        if items.numel() > 3 * count:  # they hold nearly every item, and all the items make a shorter list
+            rows = [batch.users, torch.arange(first, first + count, device=items.device)]
+        else:
+            rows = [batch.users, batch.positives, candidates.flatten()]
+        hops = _as_hops(self.encode(batch.seed, torch.cat(rows)))
         user, positive = self.pooling.read(hops, batch.users), self.pooling.blend(hops, batch.positives)
         return Triples(hops, user, positive, self.sampler.choose(hops, self.pooling, batch, user, candidates))
 
