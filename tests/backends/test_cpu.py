@@ -14,13 +14,17 @@ GRAPH = DATA.train.normalized().bipartite()
 
 
 def everything():
-    x = normal(GRAPH.shape[0], 40).requires_grad_()
+    x = normal(GRAPH.shape[0], 44).requires_grad_()
     rows = torch.arange(0, 6300, 7)
     views = ops.propagate(GRAPH, x, 3, (0.1, 0.1), 3, rows, edge_dropout=0.1)
     loss = ops.info_nce(views[0, 3], views[1, 2])
     candidates = ops.sample_negatives(DATA.train, rows[:800], 8, 1)
     ranked = ops.topk(x[:6000], x[6000:], 10, DATA.train)
-    return views, loss, *torch.autograd.grad(loss, x), candidates, *ranked
+    hops = ops.Hops([x])
+    winners = hops.hardest({0: x[rows[:800]]}, candidates)[0]
+    sides = [hops.blend([ops.Read(0, some)]) for some in (rows[:800], rows[100:900], winners)]
+    loss = loss + ops.bpr(*sides, norms=0.1, squares=0.1, penalised=sides)
+    return views, loss, *torch.autograd.grad(loss, x), candidates, winners, *ranked
 
 
 def test_the_thread_count_changes_no_bit():
