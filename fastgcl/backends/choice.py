@@ -60,10 +60,8 @@ def kernels(kernel: str, like: Tensor) -> Kernels:
 
 
 def fusions(like: Tensor) -> Fusions:
-    """The module that serves ``Fusions`` for operands like this one. Ids and masks go by their device alone."""
-    native = like.is_cpu
-    if native and like.dtype.is_floating_point:
-        native = choose("gather", like.device, like.dtype).backend == "cpu"
+    """The module that serves ``Fusions`` for operands like this one."""
+    native = like.is_cpu and choose("gather", like.device, like.dtype).backend == "cpu"
     return cast(Fusions, _module("cpu" if native else "composite"))
 
 
