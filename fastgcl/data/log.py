@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fastgcl.data.dictionary import Dictionary, ranks_of
 from fastgcl.data.ids import IdMap, as_text
-from fastgcl.data.notes import Note, Notes
+from fastgcl.data.notes import Notes
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,6 @@ class Log:
 
     def __len__(self) -> int:
         return len(self.users.codes)
-
-    def noting(self, *notes: Note) -> Log:
-        return replace(self, notes=self.notes.plus(*notes))
 
 
 def number(kind: str, columns: Sequence[Column], idle: Sequence[pa.Array | None]) -> tuple[IdMap, list[np.ndarray]]:
