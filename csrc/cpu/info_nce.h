@@ -21,12 +21,13 @@ class Contrast {
         count_(count),
         width_(padded(p.d)),
         strips_(parts(count, kStrip)),
-        blocks_(parts(count, kBlock)),
+        panels_(parts(count, kPanel)),
+        blocks_(lesser(panels_, parts(count, kBlock * kBlocksTogether) * kBlocksTogether)),
         scale_(1.4426950408889634 / p.temperature),
         a_(strips_ * kStrip * width_),
-        b_(blocks_ * kBlock * width_),
-        b_transposed_(blocks_ * kBlock * p.d),
-        to_b_(p.to_a ? blocks_ * kBlock * width_ : 0),
+        b_(panels_ * kPanel * width_),
+        b_transposed_(panels_ * kPanel * p.d),
+        to_b_(p.to_a ? panels_ * kPanel * width_ : 0),
         to_a_parts_(p.to_a ? blocks_ * kStrip * width_ : 0),
         weights_(blocks_ * kStrip * kBlock),
         peaks_(kStrip * padded(blocks_)),
@@ -57,7 +58,7 @@ class Contrast {
     if (!p_.to_a) return;
 #pragma omp for schedule(static) nowait
     for (int64_t block = 0; block < blocks_; ++block) {
-      for (int64_t j = block * kBlock; j < lesser(count_, (block + 1) * kBlock); ++j) {
+      for (int64_t j = start(block), end = j + columns_of(block); j < end; ++j) {
         write_gradient(to_b_ + j * width_, a_ + j * width_, b_ + j * width_, norms_b_[j], p_.to_b + rows_[j] * p_.d);
       }
     }
@@ -72,7 +73,13 @@ class Contrast {
  private:
   // A block's operands stay in L1 and a thread's share of a strip in L2, on a Skylake Xeon at width 64.
   static constexpr int64_t kStrip = 96, kBlock = 128;
+  // Blocks are of about equal width and come in fours, so that two or four threads finish a strip together.
+  static constexpr int64_t kBlocksTogether = 4;
   static constexpr float kLeastNorm = 1e-12f;
+
+  // A block is whole panels, and at most kBlock columns. Only the last one has padding.
+  int64_t start(int64_t block) const { return panels_ * block / blocks_ * kPanel; }
+  int64_t columns_of(int64_t block) const { return lesser(count_, start(block + 1)) - start(block); }
 
   void normalize(const float* from, int64_t i, float* units, float* norms) const {
     float* unit = units + i * width_;
@@ -84,19 +91,20 @@ class Contrast {
   }
 
   void load_block(int64_t block) const {
-    for (int64_t j = block * kBlock; j < (block + 1) * kBlock; ++j) {
+    const int64_t left = start(block), right = start(block + 1);
+    for (int64_t j = left; j < right; ++j) {
       normalize(p_.b, j, b_, norms_b_);
       float* column = b_transposed_ + j / kPanel * kPanel * p_.d + j % kPanel;
       for (int64_t c = 0; c < p_.d; ++c) column[c * kPanel] = b_[j * width_ + c];
     }
-    if (p_.to_a) std::memset(to_b_ + block * kBlock * width_, 0, kBlock * width_ * sizeof(float));
+    if (p_.to_a) std::memset(to_b_ + left * width_, 0, (right - left) * width_ * sizeof(float));
   }
 
   // The strip's rows, rounded up to whole tiles.
   int64_t strip_rows(int64_t first) const { return lesser(kStrip, parts(count_ - first, kTileRows) * kTileRows); }
 
   void exponentiate(int64_t first, int64_t block) const {
-    const int64_t rows = strip_rows(first), left = block * kBlock, columns = lesser(kBlock, count_ - left);
+    const int64_t rows = strip_rows(first), left = start(block), columns = columns_of(block);
     float* weights = weights_ + block * kStrip * kBlock;
     for (int64_t c = 0; c < columns; c += kPanel) {
       multiply<false>({a_ + first * width_, width_, 1}, b_transposed_ + (left + c) * p_.d, kPanel, rows, p_.d, kPanel,
@@ -105,10 +113,10 @@ class Contrast {
     float peaks[kStrip];
     for (int64_t r = 0; r < rows; ++r) {
       float* row = weights + r * kBlock;
-      for (int64_t c = columns; c < kBlock; ++c) row[c] = -kInfinity;
+      for (int64_t c = columns; c < padded(columns); ++c) row[c] = -kInfinity;
       if (const int64_t own = first + r - left; own >= 0 && own < columns) own_cosines_[r] = row[own];
       Vec peak = load(row);
-      for (int64_t c = kLanes; c < kBlock; c += kLanes) peak = greater(peak, load(row + c));
+      for (int64_t c = kLanes; c < columns; c += kLanes) peak = greater(peak, load(row + c));
       peaks[r] = largest(peak);
     }
     const float scale = scale_;
@@ -116,8 +124,8 @@ class Contrast {
       float* row = weights + r * kBlock;
       const float peak = peaks[r];
       Vec total{};
-#pragma GCC unroll 8
-      for (int64_t c = 0; c < kBlock; c += kLanes) {
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < columns; c += kLanes) {
         const Vec weight = power_of_two((load(row + c) - peak) * scale);
         store(row + c, weight);
         total += weight;
@@ -168,9 +176,9 @@ class Contrast {
         store(scaled + r * width_ + c, share * load(a_ + (first + r) * width_ + c));
       }
     }
-    const int64_t columns = lesser(kBlock, parts(count_ - block * kBlock, 4) * 4);
+    const int64_t columns = parts(columns_of(block), 4) * 4;
     multiply<true>({weights_ + block * kStrip * kBlock, 1, kBlock}, scaled, width_, columns, rows, width_,
-                   to_b_ + block * kBlock * width_, width_);
+                   to_b_ + start(block) * width_, width_);
   }
 
   // The gradient to a unit row is its softmax-weighted partners less its own partner; take it back through the norm.
@@ -185,7 +193,7 @@ class Contrast {
 
   const InfoNce& p_;
   const int64_t* rows_;
-  const int64_t count_, width_, strips_, blocks_;
+  const int64_t count_, width_, strips_, panels_, blocks_;
   const float scale_;  // from cosines to powers of two
   const Buffer<float> a_, b_, b_transposed_, to_b_, to_a_parts_, weights_, peaks_, sums_, shares_, own_cosines_;
   const Buffer<float> norms_a_, norms_b_;

@@ -20,6 +20,11 @@ def test_values_and_gradients(backend, rows, width):
     assert_same_with_gradients(ops.info_nce, literal, normal(rows, width), normal(rows, width, seed=1))
 
 
+@pytest.mark.parametrize("rows", [16, 17, 65, 129, 512, 513])
+def test_batches_at_the_edges_of_a_kernels_blocks(backend, rows):
+    assert_same_with_gradients(ops.info_nce, literal, normal(rows, 12), normal(rows, 12, seed=1))
+
+
 def test_width_one_has_a_loss_but_no_slope(backend):
     a, b = normal(40, 1).requires_grad_(), normal(40, 1, seed=1)
     loss = ops.info_nce(a, b)
