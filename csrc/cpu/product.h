@@ -12,31 +12,28 @@
 namespace fastgcl {
 namespace {
 
-// Tuned with Yelp2018 at width 64: AVX-512 on a Skylake Xeon, and AVX2 on a Zen 2 EPYC, which is fastest when it is
-// asked for every other line of a row.
-constexpr int kPrefetchBytes = kLanes == 8 ? 128 : 64;
-constexpr int kEdgesAhead = 14;
+// Tuned in a training step on Yelp2018 at width 64: AVX-512 on a Skylake Xeon, and AVX2 on a Zen 3 EPYC.
+constexpr int kEdgesAhead = kLanes == 8 ? 24 : 14;
+constexpr int kShortEdgesAhead = 28;  // short rows go by faster
 constexpr int kRowsAhead = 2;
 constexpr int kMostVectors = 8;
 // A result this large would not stay in the cache, and would push the operand out of it.
 constexpr int64_t kLeastStreamedBytes = 8 << 20;
-static_assert(2 * kEdgesAhead <= kPadding);
+static_assert(kEdgesAhead <= kPadding && kShortEdgesAhead <= kPadding);
 
 // Sums `Vectors` vectors of columns, of which the last has `last` lanes, over edges [begin, end).
 template <typename T, int Vectors, bool Ragged>
 void sum_columns(const T* x, int64_t d, const int32_t* indices, const float* values, int64_t begin, int64_t end,
                  int64_t last, float* out) {
   constexpr int kBytes = Vectors * kLanes * sizeof(T);
-  constexpr int kAhead = kBytes > 128 ? kEdgesAhead : 2 * kEdgesAhead;  // short rows go by faster
+  constexpr int kAhead = kBytes > 128 ? kEdgesAhead : kShortEdgesAhead;
   // One load of bfloat16 serves two vectors, as its even and its odd columns, which needs no shuffle until the end.
   constexpr int kPaired = sizeof(T) == 2 ? (Vectors - Ragged) / 2 * 2 : 0;
   Vec total[Vectors] = {};
   for (int64_t edge = begin; edge < end; ++edge) {
     const char* ahead = reinterpret_cast<const char*>(x + indices[edge + kAhead] * d);
 #pragma GCC unroll 16
-    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += kBytes > 128 ? kPrefetchBytes : 64) {
-      __builtin_prefetch(ahead + at);
-    }
+    for (int at = 0; at < kBytes + (Ragged ? 63 : 0); at += 64) __builtin_prefetch(ahead + at);
     const T* row = x + indices[edge] * d;
     const Vec value = splat(values[edge]);
 #pragma GCC unroll 4
@@ -81,7 +78,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
     return placed ? place : order[place];
   };
   // Neighbouring chunks share operand rows, so a thread takes them in runs.
-  const int64_t run = 1 + s.chunks / (64 * threads);
+  const int64_t run = 1 + s.chunks / (32 * threads);
 #pragma omp parallel num_threads(threads) if (s.chunks > 1)
   {
     const auto finish = make_finish();
