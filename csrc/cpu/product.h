@@ -12,7 +12,7 @@
 namespace fastgcl {
 namespace {
 
-// Tuned in a training step on Yelp2018 at width 64: AVX-512 on a Skylake Xeon, and AVX2 on a Zen 3 EPYC.
+// Tuned with Yelp2018 at width 64: AVX-512 on a Skylake Xeon, and AVX2 in a training step on a Zen 3 EPYC.
 constexpr int kEdgesAhead = kLanes == 8 ? 24 : 14;
 constexpr int kShortEdgesAhead = 28;  // short rows go by faster
 constexpr int kRowsAhead = 2;
