@@ -1,5 +1,5 @@
-// The sparse product. Threads take chunks of about equal numbers of edges from the schedule. A row is summed in
-// registers, in a fixed order, and finished at once, with its noise.
+// The sparse product. Threads take spans of the schedule's chunks, which have about equal numbers of edges. A row is
+// summed in registers, in a fixed order, and finished at once, with its noise.
 //
 // Fetching the operand's rows bounds it. The schedule puts rows with shared neighbours together, so many fetches hit
 // the L2 cache; prefetches run a fixed number of edges ahead, across row ends.
@@ -10,6 +10,7 @@
 #include "compactor.h"
 #include "kernels.h"
 #include "simd.h"
+#include "spans.h"
 
 namespace fastgcl {
 namespace {
@@ -93,14 +94,12 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
   const auto kept_at = [order = s.order, placed = p.placed_result](int32_t place) {
     return placed ? place : order[place];
   };
-  // Neighbouring chunks share operand rows, so a thread takes them in runs.
-  const int64_t run = 1 + s.chunks / (32 * threads);
+  const Spans chunks(s.chunks, threads);
 #pragma omp parallel num_threads(threads) if (s.chunks > 1)
   {
     const auto finish = make_finish();
     float* const sums = row_sums.mine();
-#pragma omp for schedule(dynamic, run)
-    for (int64_t chunk = 0; chunk < s.chunks; ++chunk) {
+    chunks.for_each([&](int64_t chunk) {
       const Edges e = compactor.chunk(chunk);
       for (int64_t piece = 0; piece < e.pieces; ++piece) {
         const int32_t to = e.target[piece], soon = e.target[lesser(piece + kRowsAhead, e.pieces - 1)];
@@ -113,7 +112,7 @@ void for_each_row(const Product& p, int threads, MakeFinish make_finish) {
         sum_final(x + final_pass, d, e.indices, e.values, begin, end, last, out + final_pass);
         if (to >= 0) finish(kept_at(to), sums);
       }
-    }
+    });
 #pragma omp for schedule(static) nowait
     for (int64_t hub = 0; hub < s.hubs; ++hub) {
       const int64_t first = s.hub_start[hub], place = s.slot_place[first], row = s.order[place];
