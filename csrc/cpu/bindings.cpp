@@ -192,6 +192,7 @@ PYBIND11_MODULE(_cpu, m) {
       },
       unlocked);
   m.def("mark", [](A mask, A rows, I count) { mark(mask, rows, count); });
+  m.def("first_occurrences", [](A ids, I count, A first) { first_occurrences(ids, count, first); });
   m.def("inside", [](A ids, I count, I size, A mask, int threads) { return inside(ids, count, size, mask, threads); });
   m.def("uniform_grid",
         [](I seed, uint32_t stream, I rows, I columns, A out) { uniform_grid(seed, stream, rows, columns, out); });

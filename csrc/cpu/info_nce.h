@@ -24,14 +24,15 @@ class Contrast {
         width_(padded(p.d)),
         strips_(parts(count, kStrip)),
         panels_(parts(others_, kPanel)),
-        blocks_(lesser(panels_, parts(others_, kBlock * kBlocksTogether) * kBlocksTogether)),
+        blocks_(lesser(panels_, count_blocks(others_))),
+        stride_(parts(panels_, blocks_) * kPanel + kSkew),
         scale_(1.4426950408889634 / p.temperature),
         a_(strips_ * kStrip * width_),
         b_(panels_ * kPanel * width_),
         b_transposed_(panels_ * kPanel * p.d),
         to_b_(p.to_a ? panels_ * kPanel * width_ : 0),
         to_a_parts_(p.to_a ? blocks_ * kStrip * width_ : 0),
-        weights_(blocks_ * kStrip * kBlock),
+        weights_(blocks_ * kStrip * stride_),
         peaks_(kStrip * padded(blocks_)),
         sums_(kStrip * padded(blocks_)),
         shares_(kStrip * padded(blocks_)),
@@ -70,13 +71,22 @@ class Contrast {
   }
 
  private:
-  // A block's operands stay in L1 and a thread's share of a strip in L2, on a Skylake Xeon at width 64.
-  static constexpr int64_t kStrip = 96, kBlock = 128;
+  // A narrow block's operands stay in L1 and a thread's share of a strip in L2, on a Skylake Xeon at width 64.
+  static constexpr int64_t kStrip = 96, kNarrowBlock = 128;
+  // Once there are blocks for many threads, they widen, since each adds to the cost of joining. Tuned on a Zen 3.
+  static constexpr int64_t kEnoughBlocks = 32, kWideBlock = 512;
   // Blocks are of about equal width and come in fours, so that two or four threads finish a strip together.
   static constexpr int64_t kBlocksTogether = 4;
+  // A cache line between a block's rows keeps a column from falling into a few sets of the cache.
+  static constexpr int64_t kSkew = 16;
   static constexpr float kLeastNorm = 1e-12f;
 
-  // A block is whole panels, and at most kBlock columns. Only the last one has padding.
+  static int64_t count_blocks(int64_t columns) {
+    const int64_t narrow = lesser(kEnoughBlocks, parts(columns, kNarrowBlock)), wide = parts(columns, kWideBlock);
+    return parts(narrow > wide ? narrow : wide, kBlocksTogether) * kBlocksTogether;
+  }
+
+  // A block is whole panels. Only the last one has padding.
   int64_t start(int64_t block) const { return panels_ * block / blocks_ * kPanel; }
   int64_t columns_of(int64_t block) const { return lesser(others_, start(block + 1)) - start(block); }
 
@@ -110,14 +120,14 @@ class Contrast {
 
   void exponentiate(int64_t first, int64_t block) const {
     const int64_t rows = strip_rows(first), left = start(block), columns = columns_of(block);
-    float* weights = weights_ + block * kStrip * kBlock;
+    float* weights = weights_ + block * kStrip * stride_;
     for (int64_t c = 0; c < columns; c += kPanel) {
       multiply<false>({a_ + first * width_, width_, 1}, b_transposed_ + (left + c) * p_.d, kPanel, rows, p_.d, kPanel,
-                      weights + c, kBlock);
+                      weights + c, stride_);
     }
     float peaks[kStrip];
     for (int64_t r = 0; r < rows; ++r) {
-      float* row = weights + r * kBlock;
+      float* row = weights + r * stride_;
       for (int64_t c = columns; c < padded(columns); ++c) row[c] = -kInfinity;
       const int64_t own = first + r < count_ ? positive_of(first + r) - left : -1;
       if (own >= 0 && own < columns) own_cosines_[r] = row[own];
@@ -127,7 +137,7 @@ class Contrast {
     }
     const float scale = scale_;
     for (int64_t r = 0; r < rows; ++r) {
-      float* row = weights + r * kBlock;
+      float* row = weights + r * stride_;
       const float peak = peaks[r];
       Vec total{};
 #pragma GCC unroll 4
@@ -140,7 +150,7 @@ class Contrast {
     }
     std::memcpy(peaks_ + block * kStrip, peaks, rows * sizeof(float));
     if (!p_.to_a) return;
-    multiply<false>({weights, kBlock, 1}, b_ + left * width_, width_, rows, columns, width_,
+    multiply<false>({weights, stride_, 1}, b_ + left * width_, width_, rows, columns, width_,
                     to_a_parts_ + block * kStrip * width_, width_);
   }
 
@@ -184,7 +194,7 @@ class Contrast {
       }
     }
     const int64_t columns = parts(columns_of(block), 4) * 4;
-    multiply<true>({weights_ + block * kStrip * kBlock, 1, kBlock}, scaled, width_, columns, rows, width_,
+    multiply<true>({weights_ + block * kStrip * stride_, 1, stride_}, scaled, width_, columns, rows, width_,
                    to_b_ + start(block) * width_, width_);
   }
 
@@ -215,7 +225,7 @@ class Contrast {
   const int64_t* rows_;
   const int64_t count_, others_;
   const bool normalized_;
-  const int64_t width_, strips_, panels_, blocks_;
+  const int64_t width_, strips_, panels_, blocks_, stride_;
   const float scale_;  // from cosines to powers of two
   const Buffer<float> a_, b_, b_transposed_, to_b_, to_a_parts_, weights_, peaks_, sums_, shares_, own_cosines_;
   const Buffer<float> norms_a_, norms_b_;

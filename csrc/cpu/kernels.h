@@ -188,6 +188,7 @@ bool reach(const int64_t* indptr, const int32_t* indices, int64_t rows, const bo
 void path_sums(Sparse first, Sparse second, Sparse last, int64_t middle, const int64_t* candidates, int64_t batch,
                int64_t count, float* out, int threads);
 void mark(bool* mask, const int64_t* rows, int64_t count);
+void first_occurrences(const int64_t* ids, int64_t count, bool* first);
 bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask, int threads);
 void uniform_grid(int64_t seed, uint32_t stream, int64_t rows, int64_t columns, float* out);
 

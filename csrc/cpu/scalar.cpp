@@ -71,6 +71,18 @@ void mark(bool* mask, const int64_t* rows, int64_t count) {
   for (int64_t i = 0; i < count; ++i) mask[rows[i]] = true;
 }
 
+// An open hash table that is at most a quarter full, since a long probe mispredicts.
+void first_occurrences(const int64_t* ids, int64_t count, bool* first) {
+  const uint64_t slots = 4 * count;
+  std::vector<int64_t> holders(slots, -1);
+  for (int64_t i = 0; i < count; ++i) {
+    uint64_t slot = mix(static_cast<uint32_t>(ids[i])) % slots;
+    while (holders[slot] >= 0 && ids[holders[slot]] != ids[i]) slot = (slot + 1) % slots;
+    first[i] = holders[slot] < 0;
+    holders[slot] = i;
+  }
+}
+
 bool inside(const int64_t* ids, int64_t count, int64_t size, const bool* mask, int threads) {
   constexpr int64_t kSpan = 1 << 11;  // stays in the L1 cache for the second loop
   uint8_t all = 1;

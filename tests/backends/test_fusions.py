@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from fastgcl import Dataset, Graph, backends, ops, rng
 from fastgcl.backends import composite, cpu
 from fastgcl.backends.contract import PermutedTable, WeightedRows
 from fastgcl.backends.cpu import sparse
-from tests.graphs import WIDTHS, awkward, normal
+from tests.graphs import WIDTHS, assert_same_with_gradients, awkward, normal
 
 ROWS = 300
 
@@ -92,6 +93,23 @@ def test_marks_and_ranges(count, last):
     rows[-1] = last
     for mask in (None, masks[0]):
         assert cpu.inside(rows, ROWS, mask) == composite.inside(rows, ROWS, mask)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 2049])
+def test_first_occurrences(count):
+    lists = [ids(3, count), ids(count + 1, count), ids(2**31, count), torch.arange(count) << 16]
+    assert torch.equal(cpu.first_occurrences(lists), composite.first_occurrences(lists))
+
+
+@pytest.mark.parametrize("others", [4097, 16_384, 17_001])
+def test_info_nce_against_so_many_others_that_its_blocks_widen(others):
+    positives = torch.cat([ids(others, 100), torch.tensor([0, others - 1])])
+    assert_same_with_gradients(
+        lambda a, b: ops.info_nce(a, b, 0.1, positives=positives),
+        lambda a, b: F.cross_entropy(F.normalize(a) @ F.normalize(b).T / 0.1, positives),
+        normal(102, 20),
+        normal(others, 20, seed=1),
+    )
 
 
 @pytest.mark.parametrize("count", [16, 64, 91])

@@ -66,5 +66,12 @@ def mark(mask: Tensor, rows: Tensor) -> None:
     native.module.mark(mask.data_ptr(), rows.data_ptr(), rows.numel())
 
 
+def first_occurrences(lists: Sequence[Tensor]) -> Tensor:
+    out = lists[0].new_empty((len(lists), len(lists[0])), dtype=torch.bool)
+    for ids, first in zip(torch.stack([*lists]).long(), out, strict=True):
+        native.module.first_occurrences(ids.data_ptr(), ids.numel(), first.data_ptr())
+    return out
+
+
 def inside(ids: Tensor, size: int, mask: Tensor | None) -> bool:
     return native.module.inside(ids.data_ptr(), ids.numel(), size, address(mask), native.threads())
