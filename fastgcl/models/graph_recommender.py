@@ -31,7 +31,7 @@ class GraphRecommender(Recommender):
     first_hop: ClassVar[int] = 0
     # The length of each view's noise while training.
     noise: Sequence[float] = (0.0,)
-    # The views that the loss reads. Negatives are chosen on the first.
+    # The views that the loss reads. Negatives have only the first.
     loss_views: ClassVar[int] = 1
     help: ClassVar[dict[str, str]] = {
         "sampler": f"how negatives are chosen: {', '.join(SAMPLERS)}",
@@ -160,11 +160,15 @@ class GraphRecommender(Recommender):
         return Propagation(self.graph, self.table, self.layers, self.noise, seed, rows, **self.propagation)
 
     def training_hops(self, rows: Sequence[Tensor], seed: Tensor) -> list[Tensor]:
-        """``encode``'s hops at each of ``rows``, as ``[L + 1, R, d]``. Several ``loss_views`` add a leading axis."""
+        """``encode``'s hops at the ``rows`` of the users, the positives and the negatives, each ``[L + 1, R, d]``.
+
+        Several ``loss_views`` add a leading axis to the first two.
+        """
         hops = self.encode_checked(seed, torch.cat([*rows]))
         if self.loss_views == 1:
             return hops.stacks(rows)
-        return [views.expand(self.loss_views, -1, -1, -1) for views in hops.stacks(rows, None)]
+        *pairs, negatives = hops.stacks(rows, (None, None, 0))
+        return [*(views.expand(self.loss_views, -1, -1, -1) for views in pairs), negatives]
 
     def draw_candidates(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The table rows that negatives may come from, and each slot's M candidates ``[B·K, M]`` as places in them."""
@@ -181,10 +185,9 @@ class GraphRecommender(Recommender):
         rows, candidates = self.draw_candidates(batch)
         sides = self.training_hops([batch.users, batch.positives, rows], batch.seed)
         if self.sampler.candidates > 1 or type(self.sampler).pick is not Sampler.pick:
-            users, positives, items = sides if self.loss_views == 1 else (views[0] for views in sides)
+            users, positives = sides[:2] if self.loss_views == 1 else (views[0] for views in sides[:2])
             context = batch.seed, self.pooling, self.shard, batch, rows, self.interactions
-            picked = self.sampler.pick(Contest(self.pool(users), positives, items, candidates, *context))
-            sides[2] = picked if self.loss_views == 1 else picked.expand(self.loss_views, *picked.shape)
+            sides[2] = self.sampler.pick(Contest(self.pool(users), positives, sides[2], candidates, *context))
         return [self.all_columns(side) for side in sides]
 
     def pool(self, hops: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class MixGCF(GraphRecommender):
         rows, candidates = self.draw_candidates(batch)
         # The candidates are most of the items, so their hops stay in place rather than be copied into a tensor.
         hops = self.encode_checked(batch.seed, torch.cat([batch.users, batch.positives, rows]))
-        users, positives = hops.stack(batch.users), hops.stack(batch.positives)  # each [L + 1, B, d]
+        users, positives = hops.stacks([batch.users, batch.positives])  # each [L + 1, B, d]
         user = self.pool(users)
         negatives = ops.hop_mix(user, positives, hops, rows.take(candidates), seed=batch.seed)
         positive, negative = self.pool(positives), self.pool(negatives)

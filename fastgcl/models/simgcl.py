@@ -42,12 +42,13 @@ class SimGCL(GraphRecommender):
         self.temperature = checked_temperature(temperature)
 
     def training_hops(self, rows: Sequence[Tensor], seed: Tensor) -> list[Tensor]:
-        return ops.propagate(self.graph, self.table, self.layers, self.noise, seed, rows, **self.propagation)
+        view = None, None, 0  # the negatives are ranked, and not contrasted
+        return ops.propagate(self.graph, self.table, self.layers, self.noise, seed, rows, view=view, **self.propagation)
 
     def loss(self, batch: Batch) -> Tensor:
-        users, positives, negatives = self.batch_hops(batch)  # each [3 views, L + 1, B, d]
+        users, positives, negatives = self.batch_hops(batch)  # [3 views, L + 1, B, d] twice, and [L + 1, B, d]
         (user, user_1, user_2), (positive, positive_1, positive_2) = self.pool(users), self.pool(positives)
-        ranking = ops.bpr(user, positive, self.pool(negatives)[0], batch.mask, norm_weight=self.reg)
+        ranking = ops.bpr(user, positive, self.pool(negatives), batch.mask, norm_weight=self.reg)
         each_user, each_item = batch.first_occurrences()
         user_contrast = ops.info_nce(user_1, user_2, self.temperature, each_user)
         item_contrast = ops.info_nce(positive_1, positive_2, self.temperature, each_item)

@@ -22,6 +22,8 @@ from fastgcl.ops.shard import ColumnShard
 
 # For each hop, the terms of its gradient.
 HopGradients = list[list[WeightedRows]]
+# The view to read, where None is all of them, or such a choice for each list of rows.
+ViewChoice = int | Sequence[int | None] | None
 
 
 @released.members
@@ -68,11 +70,11 @@ class Hops:
         """
         return self.stacks([rows], view)[0]
 
-    def stacks(self, lists: Sequence[Tensor], view: int | None = 0) -> list[Tensor]:
-        """``stack`` for each list of rows, in one pass."""
-        views, shape = (self._views, (self.views, len(self))) if view is None else ([self._view(view)], (len(self),))
+    def stacks(self, lists: Sequence[Tensor], view: ViewChoice = 0) -> list[Tensor]:
+        """``stack`` for each list of rows, in one pass. ``view`` is one for all the lists, or one for each."""
+        views = view_of_each(view, len(lists), self.views)
         lists = [self._rows(rows, len(self)) for rows in lists]
-        return list(_Stack.apply(self._root, self._pending, views, shape, *lists)) if lists else []
+        return list(_Stack.apply(self._root, self._pending, self._views, views, *lists)) if lists else []
 
     def _weighted_sum(self, weights: dict[int, float], rows: Tensor, view: int) -> Tensor:
         own = _WeightedSum.apply(self._root, self._pending, self._view(view), weights, self._rows(rows))
@@ -154,9 +156,17 @@ class Propagation(Hops):
         self._attach(chain.forward(x.detach(), self._computed), [x], partial(_chain_gradient, chain))
 
 
+def view_of_each(view: ViewChoice, lists: int, views: int) -> list[int | None]:
+    """The checked choice for each of so many lists of rows."""
+    each = view if isinstance(view, tuple | list) else [view] * lists
+    if len(each) != lists:
+        raise ValueError(f"view has {len(each)} entries, but there are {lists} lists of rows; give one for each")
+    return [None if one is None else checks.integer("view", one, 0, views - 1) for one in each]
+
+
 def takes_sparse_gradient(x: Tensor) -> bool:
-    """True of ``Hops.stack``'s own result on the CPU. A GPU fills a dense gradient in no time, with fixed shapes."""
-    return on_host(x) and arguments.readable(x) and getattr(x.grad_fn, "takes_sparse_gradient", False)
+    """True of one view from ``Hops.stack`` on the CPU. A GPU fills a dense gradient in no time, with fixed shapes."""
+    return on_host(x) and arguments.readable(x) and x.dim() == 3 and getattr(x.grad_fn, "takes_sparse_gradient", False)
 
 
 def _table_gradients(gradients: HopGradients, tables: Sequence[Tensor]) -> list[Tensor | None]:
@@ -235,13 +245,13 @@ class _Stack(torch.autograd.Function):
         root: Tensor,
         pending: _PendingGradients,
         views: list[list[PermutedTable]],
-        shape: tuple[int, ...],
+        chosen: Sequence[int | None],
         *lists: Tensor,
     ) -> tuple[Tensor, ...]:
-        ctx.pending, ctx.takes_sparse_gradient = pending, len(shape) == 1
+        ctx.pending, ctx.takes_sparse_gradient = pending, True
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*lists)
-        return stacked(views, lists, shape)
+        return stacked(views, lists, chosen)
 
     @staticmethod
     @first_order
@@ -266,18 +276,19 @@ def _record(records: HopGradients, rows: Sequence[Tensor], gradient: Tensor) -> 
             terms.append(WeightedRows(some, values.contiguous()))
 
 
-def stacked(views: list[list[PermutedTable]], lists: Sequence[Tensor], shape: tuple[int, ...]) -> tuple[Tensor, ...]:
-    """Each view's hops at each list of rows, as ``[*shape, len(rows), d]``."""
-    x = views[0][0].table
-    outs = tuple(memory.empty((*shape, rows.shape[-1], x.shape[1]), x.dtype, x.device) for rows in lists)
-    terms = [
-        WeightedRows(some, table, places=places)
-        for rows in lists
-        for hops in views
-        for (table, places), some in zip(hops, _by_hop(rows, len(hops)), strict=True)
-    ]
+def stacked(
+    views: list[list[PermutedTable]], lists: Sequence[Tensor], chosen: Sequence[int | None]
+) -> tuple[Tensor, ...]:
+    """For each list of rows, its chosen view's hops as ``[H, R, d]``, or every view's as ``[V, H, R, d]``."""
+    x, outs, terms = views[0][0].table, [], []
+    for rows, view in zip(lists, chosen, strict=True):
+        read, leading = (views, [len(views)]) if view is None else ([views[view]], [])
+        outs.append(memory.empty((*leading, len(views[0]), rows.shape[-1], x.shape[1]), x.dtype, x.device))
+        for hops in read:
+            for (table, places), some in zip(hops, _by_hop(rows, len(hops)), strict=True):
+                terms.append(WeightedRows(some, table, places=places))
     fused_kernels(x).copy_rows(terms, [part for out in outs for part in out.flatten(0, -3)])
-    return outs
+    return tuple(outs)
 
 
 def _by_hop(rows: Tensor, hops: int) -> Sequence[Tensor]:

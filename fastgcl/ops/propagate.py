@@ -11,7 +11,7 @@ from fastgcl.backends.contract import WeightedRows
 from fastgcl.graph import Graph
 from fastgcl.ops import arguments
 from fastgcl.ops.chain import Chain, Gradient, PerLayer, chain_seed, checked_settings, row_mask
-from fastgcl.ops.hops import Propagation, stacked
+from fastgcl.ops.hops import Propagation, ViewChoice, stacked, view_of_each
 from fastgcl.ops.registry import first_order, full_precision, register
 from fastgcl.ops.shard import ColumnShard
 
@@ -25,6 +25,7 @@ def propagate(
     seed: int | Tensor | None = None,
     rows: Tensor | Sequence[Tensor] | None = None,
     *,
+    view: ViewChoice = None,
     edge_dropout: float = 0.0,
     message_dropout: float = 0.0,
     storage: torch.dtype | None = None,
@@ -34,30 +35,41 @@ def propagate(
 
     Each hop is ``graph @ previous``, plus noise of length ``eps`` per row that keeps the row's signs. Without a
     ``seed``, each call draws fresh noise. A list of ``eps``, or of graphs, gives one view each, on a leading axis.
-    A list of ``rows`` gives a list of tensors, one for each, from the same pass.
+    A list of ``rows`` gives a list of tensors, one for each, from the same pass. ``view`` names the one view
+    to return, or for each list of rows one view or None.
 
     ``storage=torch.bfloat16`` holds the hops in half the memory between products; sums stay float32. With a ``shard``,
     ``x`` and the result hold this rank's columns.
     """
     options: dict[str, Any] = {"edge_dropout": edge_dropout, "message_dropout": message_dropout, "storage": storage}
     if _is_list(graph):
-        return _view_by_view(graph, x, layers, eps, seed, rows, shard=shard, **options)
+        return _chosen(_view_by_view(graph, x, layers, eps, seed, rows, shard=shard, **options), view, len(graph))
     settings = checked_settings(graph, x, layers, eps, **options)
     lists: list[Any] = list(rows) if _is_list(rows) else [] if rows is None else [rows]
     for some in lists:
         arguments.tensor("rows", some, ("rows",), arguments.INTEGERS, x.device)
     if rows is not None and not lists:
         return []
+    if not _is_list(eps):
+        view = [one or 0 for one in view_of_each(view, len(lists) or 1, 1)]
     wanted = torch.cat(lists) if lists else None
     if isinstance(graph, Graph) and shard is None and (wanted is None or torch.compiler.is_compiling()):
         key = chain_seed(seed, settings, x.device)
         views = _op(graph.indptr, graph.indices, graph.values, x, wanted, key, *settings)
-        views = views if _is_list(eps) else views.squeeze(0)
-        return list(views.split([len(some) for some in lists], -2)) if _is_list(rows) else views
+        parts = list(views.split([len(some) for some in lists], -2)) if _is_list(rows) else views
+        return _chosen(parts, view, len(views))
     hops = Propagation(cast(Graph | PerLayer, graph), x, layers, eps, seed, wanted, shard=shard, **options)
-    lists = lists or [torch.arange(len(x), device=x.device)]
-    results = hops.stacks(lists, None if _is_list(eps) else 0)
+    results = hops.stacks(lists or [torch.arange(len(x), device=x.device)], view)
     return results if _is_list(rows) else results[0]
+
+
+def _chosen(results: Tensor | list[Tensor], view: ViewChoice, views: int) -> Any:
+    """Take ``view`` from results that hold every view."""
+    if isinstance(results, Tensor):
+        return _chosen([results], view, views)[0]
+    pairs = zip(results, view_of_each(view, len(results), views), strict=True)
+    # Unlike an index, squeeze copies nothing in the backward pass.
+    return [each if one is None else each[one] if views > 1 else each.squeeze(0) for each, one in pairs]
 
 
 def _is_list(value: Any) -> TypeGuard[Sequence[Any]]:
@@ -96,7 +108,7 @@ def _run(
     chain = Chain(graph, seed, layers, eps, edge_dropout, message_dropout, bfloat16)
     views = chain.forward(x, row_mask(len(x), rows), whole=rows is None)
     if rows is not None:
-        return stacked(views, [rows], (len(eps), layers + 1))[0]
+        return stacked(views, [rows], [None])[0]
     out = memory.empty((len(eps), layers + 1, *x.shape), x.dtype, x.device)
     torch.stack([table for hops in views for table, _ in hops], out=out.flatten(0, 1))
     return out

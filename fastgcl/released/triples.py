@@ -55,8 +55,7 @@ def batch_hops(model: Any, batch: Batch) -> list[Tensor]:
     """For a model with a ``triples`` of its own, or a sampler with a ``choose`` of its own."""
     found, view = model.triples(batch), 0 if model.loss_views == 1 else None
     users, positives = (model.all_columns(found.hops.stack(rows, view)) for rows in (batch.users, batch.positives))
-    negatives = _unpooled(model, found.negatives)
-    return [users, positives, negatives if view == 0 else negatives.expand(model.loss_views, *negatives.shape)]
+    return [users, positives, _unpooled(model, found.negatives)]
 
 
 def _unpooled(model: GraphRecommender, negatives: Negatives) -> Tensor:

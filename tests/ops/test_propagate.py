@@ -35,6 +35,44 @@ def test_views_on_a_row_subset(backend, layers, dropouts):
     )
 
 
+@pytest.mark.parametrize("view", [2, (None, 0), (1, None)])
+@pytest.mark.parametrize("how", ["one graph", "a graph for each view", "compiled"])
+def test_each_list_of_rows_may_take_one_view(backend, view, how):
+    graph, lists = [awkward()] * 3 if how == "a graph for each view" else awkward(), [ROWS, ROWS[:4]]
+
+    def hops(x, view):
+        return ops.propagate(graph, x, 2, (0, 0.1, 0.2), 7, lists, view=view)
+
+    def picked(x):
+        each = view if isinstance(view, tuple) else (view, view)
+        return [views if one is None else views[one] for views, one in zip(hops(x, None), each, strict=True)]
+
+    ours = torch.compile(hops, backend="aot_eager", fullgraph=True) if how == "compiled" else hops
+    x = normal(70, 5).requires_grad_()
+    results = []
+    for parts in (ours(x, view), picked(x)):
+        results.append([*parts, *torch.autograd.grad(parts, x, [normal(*part.shape) for part in parts])])
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("rows", [None, ROWS])
+def test_one_view_of_a_single_result(rows):
+    graph, x = awkward(), normal(70, 5)
+    views = ops.propagate(graph, x, 2, (0.1, 0.2), 7, rows)
+    assert torch.equal(ops.propagate(graph, x, 2, (0.1, 0.2), 7, rows, view=1), views[1])
+    assert torch.equal(ops.propagate(graph, x, 2, 0.1, 7, rows, view=0), views[0])
+
+
+@pytest.mark.parametrize("rows", [None, [ROWS]])
+@pytest.mark.parametrize(
+    ("eps", "view", "message"),
+    [((0, 0.1), 2, "view is 2"), (0.1, 1, "view is 1"), ((0, 0.1), (0, 1), "view has 2 entries")],
+)
+def test_a_view_that_is_not_there(rows, eps, view, message):
+    with pytest.raises(ValueError, match=message):
+        ops.propagate(awkward(), normal(70, 5), 2, eps, 7, rows, view=view)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_batch_that_reaches_a_small_part_of_the_graph(backend, seed):
     """Here every hop is computed on some rows only. Stale memory full of NaN would show a row read by mistake."""
