@@ -19,16 +19,13 @@ class Spans {
     for (int turn = 0; turn < threads_; ++turn) {
       const int span = (PerThread<int>::thread_number() + turn) % threads_;
       const int64_t end = start(span + 1);
-      for (int64_t first; (first = __atomic_fetch_add(next_ + span * kApart, kAtOnce, __ATOMIC_RELAXED)) < end;) {
-        for (int64_t task = first; task < lesser(first + kAtOnce, end); ++task) visit(task);
-      }
+      for (int64_t task; (task = __atomic_fetch_add(next_ + span * kApart, 1, __ATOMIC_RELAXED)) < end;) visit(task);
     }
 #pragma omp barrier
   }
 
  private:
   static constexpr int64_t kApart = 16;  // no two counters share a pair of cache lines
-  static constexpr int64_t kAtOnce = 4;  // tuned with the sparse product on a Zen 3
 
   int64_t start(int span) const { return tasks_ * span / threads_; }
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from fastgcl.backends.cpu import native
 from fastgcl.graph import Graph
 
-# A chunk's compacted edges stay in the L1 cache; a row counts as a few edges.
-_CHUNK_EDGES = 2048
+# What a batch's mask leaves of a chunk stays in the L1 cache (tuned on a Zen 3); a row counts as a few edges.
+_CHUNK_EDGES = 8192
 _ROW_EDGES = 4
 _PIECE_EDGES = 2048
 # kPadding of csrc/cpu/compactor.h: the kernel reads indices this far past the end.
