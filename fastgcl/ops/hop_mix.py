@@ -49,10 +49,13 @@ def hop_mix(
         if not pairs or slots % pairs:
             raise ValueError(f"candidates has shape {list(candidates.shape)}, but each of {pairs} pairs needs K rows")
         query, positive = (x.repeat_interleave(slots // pairs, -2) for x in (query, positive))
-    alpha = draw_alpha(hops, slots, seed, positive) if alpha is None else alpha
-    arguments.tensor("alpha", alpha, (hops, slots), *like)
+    if alpha is None:
+        alpha = draw_alpha(hops, slots, seed, positive)
+    else:
+        arguments.tensor("alpha", alpha, (hops, slots), *like)
+        if isinstance(table, Hops):  # the registered op checks it for a tensor
+            _check_alpha(alpha)
     if isinstance(table, Hops):
-        _check_alpha(alpha)
         winners = table.hardest(dict(enumerate(query.expand_as(positive))), candidates)
         return torch.lerp(table.stack(winners), positive, alpha[:, :, None])
     return _op(query.detach(), positive, table, candidates, alpha)[0]
