@@ -78,6 +78,7 @@ class SGL(GraphRecommender):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         if not self.views:
             self.before_epoch(1)
+        ranking = self.ranking_loss(batch, self.batch_hops(batch))  # first, so that the views reuse its tables
         sides, read, contrast = (batch.users, batch.positives), self.pooling.read, []
         one = self.encode_on(self.views[0], batch.seed, torch.cat(sides))
         if self.cl_negatives == "batch":
@@ -89,5 +90,4 @@ class SGL(GraphRecommender):
             for rows, kind in zip(sides, self.all_rows(), strict=True):
                 own = {"positives": rows - kind[0], "weights": occurrences(batch, rows)}
                 contrast.append(ops.info_nce(read(one, rows), read(other, kind), self.temperature, **own))
-        ranking = self.ranking_loss(batch, self.batch_hops(batch))
         return {"ranking": ranking, "contrast": self.cl_weight * (contrast[0] + contrast[1])}
