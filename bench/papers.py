@@ -2,9 +2,9 @@
 
 python -m bench.papers [--data yelp2018] [--cases NAME...]
 
-Both rivals have every saving of tuned.py. They also get SGL's thinned graphs ready made, contrast a row that is
+Two rivals have every saving of tuned.py. They also get SGL's thinned graphs ready made, contrast a row that is
 several times in the batch only once, and take uniformity from half of a Gram matrix. They differ in the sparse
-product: ``embedding_bag`` for the tuned one, and CSR with 32-bit indices for the other.
+product: ``embedding_bag`` for the tuned one, and CSR with 32-bit indices for the other. The third is the papers' way.
 """
 
 import warnings
@@ -17,8 +17,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench import measure, report
-from bench.baselines import Draws, csr_product
-from bench.cases import CSR, OURS, TUNED, YELP, Case, Workload, agree, stepping
+from bench.baselines import Draws, Papers, csr_product
+from bench.cases import CSR, OURS, PAPERS, TUNED, YELP, Case, Workload, agree, stepping
 from bench.tuned import Matrix, Tuned, _at, _Chain, _mean
 from fastgcl import Dataset, Graph
 from fastgcl.training.optimizer import Adam
@@ -91,6 +91,38 @@ class CsrPapers(TunedPapers):
         return CsrMatrix.of(Graph.from_sparse(graph.to_scipy()[order][:, order]))
 
 
+class PlainPapers(Papers):
+    """Uniformity comes from ``pdist``, and the contrast from whole matrices of logits."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.users, self.thinned = model.data.num_users, [self.sparse(view) for view in getattr(model, "views", [])]
+
+    def view(self, number: int) -> Tensor:
+        whole, self.matrix = self.matrix, self.thinned[number]
+        hops, self.matrix = self.hops(), whole
+        return torch.stack(hops, 1).mean(1)
+
+    def directau(self, draws: Draws) -> Tensor:
+        user, positive = self.mean_at(self.hops(), draws.users, draws.positives)
+        units = F.normalize(user), F.normalize(positive)
+        uniformity = sum(torch.pdist(x).square().mul(-2).exp().mean().log() for x in units)
+        loss = (units[0] - units[1]).square().sum(1).mean() + self.settings["gamma"] / 2 * uniformity
+        return loss + self.settings["reg"] * (user.norm() + positive.norm()) / len(user)
+
+    def sgl(self, draws: Draws) -> Tensor:
+        one, other, tau = self.view(0), self.view(1), self.settings["temperature"]
+        if self.settings["cl_negatives"] == "batch":
+            contrast = [self.info_nce(one[rows], other[rows], tau) for rows in draws.distinct]
+        else:
+            kinds, sides = F.normalize(other).tensor_split([self.users]), (draws.users, draws.positives)
+            contrast = [
+                F.cross_entropy(F.normalize(one[rows]) / tau @ kind.T, rows - first)
+                for rows, kind, first in zip(sides, kinds, (0, self.users), strict=True)
+            ]
+        return self.lightgcn(draws) + self.settings["cl_weight"] * (contrast[0] + contrast[1])
+
+
 class _MeanOfHops(torch.autograd.Function):
     """On every row. The graph is symmetric, so the gradient takes the same way."""
 
@@ -155,7 +187,7 @@ def case(label: str, load: Workload) -> Case:
     loss = torch.stack([*model.loss(load.some_batches[0]).values()]).sum()
     ours, draws = (loss, *torch.autograd.grad(loss, model.table)), [Draws.of(model, b) for b in load.some_batches]
     runs = {OURS: stepping(Stepper(model, Adam(model.parameters()), load.batches).step, load.some_batches)}
-    for title, rival in ((TUNED, TunedPapers(model)), (CSR, CsrPapers(model))):
+    for title, rival in ((TUNED, TunedPapers(model)), (CSR, CsrPapers(model)), (PAPERS, PlainPapers(model))):
         loss = rival.loss(draws[0])
         agree(ours, (loss, rival.gradient(loss)), 1e-3)
         runs[title] = stepping(rival.step, draws)

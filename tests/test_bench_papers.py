@@ -14,7 +14,7 @@ def test_the_rivals_have_our_loss_and_gradient_and_can_step(label, monkeypatch):
     monkeypatch.setattr(papers, "_BLOCK", 10)
     runs = papers.case(label, cases.Workload(Dataset.generate(90, 110, 900), batch_size=32)).rivals
     losses = [[run().item() for _ in range(3)] for run in runs.values()]
-    assert losses[1] == pytest.approx(losses[0], rel=1e-4) and losses[2] == pytest.approx(losses[0], rel=1e-4)
+    assert losses[1:] == [pytest.approx(losses[0], rel=1e-4)] * 3
 
 
 def test_every_value_of_every_row_builds_its_model():
