@@ -270,10 +270,14 @@ def _record(records: HopGradients, rows: Sequence[Tensor], gradient: Tensor) -> 
             entries = (hops == hop).nonzero()[:, 0]
             terms.append(WeightedRows(rows[hop].take(places.take(entries)), values.index_select(0, entries)))
     else:
-        # The backward chain is linear, so the views share it.
-        shared = gradient.sum(0) if gradient.dim() == 4 else gradient
+        shared = _sum_of_views(gradient) if gradient.dim() == 4 else gradient
         for terms, some, values in zip(records, rows, shared, strict=True):
             terms.append(WeightedRows(some, values.contiguous()))
+
+
+def _sum_of_views(gradient: Tensor) -> Tensor:
+    """The backward chain is linear, so the views share it. ``pool`` takes one pass, and ``sum`` two."""
+    return fused_kernels(gradient).pool(gradient.flatten(1, 2), [1.0] * len(gradient)).view(gradient.shape[1:])
 
 
 def stacked(

@@ -35,6 +35,17 @@ def test_views_on_a_row_subset(backend, layers, dropouts):
     )
 
 
+@pytest.mark.parametrize("rows", [ROWS, ROWS[:1], ROWS[:0]])
+@pytest.mark.parametrize("read", [lambda views: views.sum(1), lambda views: views.transpose(0, 3).clone()])
+def test_views_take_a_gradient_with_any_strides(backend, rows, read):
+    graph = awkward()
+    assert_same_with_gradients(
+        lambda x: read(ops.propagate(graph, x, 2, (0, 0, 0), 7, rows)),
+        lambda x: read(literal_hops(dense(graph), x, 2, 0, 7)[:, rows].expand(3, -1, -1, -1)),
+        normal(70, 5),
+    )
+
+
 @pytest.mark.parametrize("view", [2, (None, 0), (1, None)])
 @pytest.mark.parametrize("how", ["one graph", "a graph for each view", "compiled"])
 def test_each_list_of_rows_may_take_one_view(backend, view, how):
